@@ -1,0 +1,34 @@
+// Package contract holds the argument checks and errors that all stores share.
+package contract
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/onceward/onceward/tiers"
+)
+
+// CheckTTL refuses a TTL outside the contracts' range.
+func CheckTTL(ttl time.Duration) error {
+	if ttl <= 0 || ttl > tiers.MaxTTL {
+		return fmt.Errorf("onceward: TTL is %v; it must be positive and at most ten years", ttl)
+	}
+	return nil
+}
+
+// CheckRecord refuses a value or a TTL outside the records contract's range.
+func CheckRecord(value []byte, ttl time.Duration) error {
+	if len(value) > tiers.MaxValueSize {
+		return fmt.Errorf("onceward: value is %d bytes; a record holds at most %d", len(value), tiers.MaxValueSize)
+	}
+	return CheckTTL(ttl)
+}
+
+// Unavailable makes cause match tiers.ErrUnavailable as well as itself.
+func Unavailable(cause error) error {
+	if errors.Is(cause, tiers.ErrUnavailable) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", tiers.ErrUnavailable, cause)
+}

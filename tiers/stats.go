@@ -1,0 +1,52 @@
+package tiers
+
+import "time"
+
+// StatsReporter is a store that counts its work.
+type StatsReporter interface {
+	Stats() Stats
+}
+
+// Stats holds a store's counts since it was opened, as this process saw them.
+type Stats struct {
+	Batches BatchStats
+
+	// Expired counts claims and records that ran out their TTL.
+	Expired uint64
+
+	// Evicted counts keys that the server dropped to free memory.
+	Evicted uint64
+
+	// Losses counts the fences raised, one for each partition that a loss hit.
+	Losses uint64
+
+	// LastLoss is when the latest loss was detected, by any process, or zero.
+	LastLoss time.Time
+}
+
+// BatchStats describes the batches that a store has sent.
+type BatchStats struct {
+	// Count is the number of batches, and Items the operations in them.
+	Count, Items uint64
+
+	// Sizes[i] counts batches of more than 2^(i-1) and at most 2^i operations.
+	Sizes [12]uint64
+}
+
+// Mean returns the mean size of a batch, or zero if there was none.
+func (b BatchStats) Mean() float64 {
+	if b.Count == 0 {
+		return 0
+	}
+	return float64(b.Items) / float64(b.Count)
+}
+
+// Add returns the sum of two sets of counts.
+func (b BatchStats) Add(other BatchStats) BatchStats {
+	b.Count += other.Count
+	b.Items += other.Items
+	for i, n := range other.Sizes {
+		b.Sizes[i] += n
+	}
+	return b
+}
