@@ -1,0 +1,167 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/redis/rueidis"
+)
+
+// Flavour is a build of Redis.
+type Flavour string
+
+// DefaultRedis is the redis-server on PATH. `make tools` installs the others.
+const (
+	DefaultRedis Flavour = ""
+	Redis8       Flavour = "redis8/bin/redis-server"
+	Valkey       Flavour = "valkey/bin/valkey-server"
+)
+
+// String names the flavour for a test or a report.
+func (f Flavour) String() string {
+	if f == DefaultRedis {
+		return "redis"
+	}
+	name, _, _ := strings.Cut(string(f), "/")
+	return name
+}
+
+func (f Flavour) program() (string, error) {
+	name := "redis-server"
+	if f != DefaultRedis {
+		tools := os.Getenv("ONCEWARD_TOOLS")
+		if tools == "" {
+			tools = filepath.Join(os.Getenv("HOME"), ".cache", "onceward", "tools")
+		}
+		name = filepath.Join(tools, string(f))
+	}
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", fmt.Errorf("%s is %w; run make tools", name, ErrNotInstalled)
+	}
+	return path, nil
+}
+
+// Redis is a private server that saves nothing unless told to. Do and Info are
+// safe for concurrent use; the methods that stop and start it are not.
+type Redis struct {
+	Addr string // host:port
+	Port int
+	Dir  string
+
+	program string
+	args    []string
+	process *process
+}
+
+// StartRedis starts a server with extra command-line arguments, such as
+// "--maxmemory", "8mb", and waits until it answers.
+func StartRedis(ctx context.Context, flavour Flavour, args ...string) (*Redis, error) {
+	program, err := flavour.program()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := os.MkdirTemp("", "onceward-redis-")
+	if err != nil {
+		return nil, err
+	}
+	r := &Redis{Dir: dir, program: program, args: args}
+	// Another process can take the port between choosing it and binding it.
+	for range 3 {
+		if r.Port, err = FreePort(); err != nil {
+			break
+		}
+		r.Addr = net.JoinHostPort("127.0.0.1", strconv.Itoa(r.Port))
+		if err = r.Restart(ctx); err == nil {
+			return r, nil
+		}
+	}
+	return nil, errors.Join(err, os.RemoveAll(dir))
+}
+
+// URL is the server's address for redisstore.Open.
+func (r *Redis) URL() string { return "redis://" + r.Addr }
+
+// PID is the id of the running server process.
+func (r *Redis) PID() int { return r.process.cmd.Process.Pid }
+
+// Restart kills the server if it runs, and starts it on the same port and directory.
+func (r *Redis) Restart(ctx context.Context) (err error) {
+	r.Kill()
+	args := []string{"--port", strconv.Itoa(r.Port), "--bind", "127.0.0.1", "--dir", r.Dir, "--save", ""}
+	r.process, err = startProcess(exec.Command(r.program, append(args, r.args...)...), filepath.Join(r.Dir, "log"))
+	if err != nil {
+		return err
+	}
+	return r.process.awaitReady(ctx, func(ctx context.Context) error {
+		pid, err := r.Info(ctx, "process_id")
+		if err != nil {
+			return err
+		}
+		if pid != strconv.Itoa(r.PID()) {
+			return errors.New("another server has the port")
+		}
+		_, err = r.Do(ctx, "PING") // fails while a snapshot is loading
+		return err
+	})
+}
+
+// Kill ends the server as kill -9 does.
+func (r *Redis) Kill() {
+	if r.process != nil {
+		r.process.kill()
+	}
+}
+
+// Freeze stops the process, leaving its connections open and silent.
+func (r *Redis) Freeze() error { return freeze(r.process.cmd.Process) }
+
+// Thaw lets a frozen server run again.
+func (r *Redis) Thaw() error { return thaw(r.process.cmd.Process) }
+
+// Close kills the server and removes its files.
+func (r *Redis) Close() error {
+	r.Kill()
+	return os.RemoveAll(r.Dir)
+}
+
+// Do runs one command on a connection of its own, as the default user.
+func (r *Redis) Do(ctx context.Context, command ...string) (rueidis.RedisMessage, error) {
+	client, err := rueidis.NewClient(rueidis.ClientOption{
+		InitAddress:       []string{r.Addr},
+		ForceSingleClient: true,
+		DisableCache:      true,
+		DisableRetry:      true,
+		PipelineMultiplex: -1,
+	})
+	if err != nil {
+		return rueidis.RedisMessage{}, err
+	}
+	defer client.Close()
+	return client.Do(ctx, client.B().Arbitrary(command[0]).Args(command[1:]...).Build()).ToMessage()
+}
+
+// Info returns one field of INFO, such as "used_memory".
+func (r *Redis) Info(ctx context.Context, field string) (string, error) {
+	reply, err := r.Do(ctx, "INFO", "everything")
+	if err != nil {
+		return "", err
+	}
+	text, err := reply.ToString()
+	if err != nil {
+		return "", err
+	}
+	for line := range strings.Lines(text) {
+		if value, ok := strings.CutPrefix(line, field+":"); ok {
+			return strings.TrimSpace(value), nil
+		}
+	}
+	return "", fmt.Errorf("INFO has no field %q", field)
+}
