@@ -1,0 +1,94 @@
+package httpguard
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+)
+
+// firstReadBytes caps what is allocated on the word of Content-Length alone.
+const firstReadBytes = 32 << 10
+
+var errBodyTooLarge = errors.New("httpguard: the request body is over the limit; see WithMaxRequestBytes")
+
+// readBody returns the request's body, which the caller must not change, and
+// leaves r.Body to be read again from its start. It does so after an error too,
+// so that a handler can still be given the request as it came.
+func readBody(r *http.Request, limit int64) ([]byte, error) {
+	if r.Body == nil || r.Body == http.NoBody {
+		return nil, nil
+	}
+	if r.ContentLength > limit {
+		return nil, errBodyTooLarge
+	}
+	// Stacked middleware shares one copy.
+	if held, ok := r.Body.(*heldBody); ok && held.Len() == len(held.content) && int64(held.Len()) <= limit {
+		return held.content, nil
+	}
+
+	content, err := readAtMost(r.Body, r.ContentLength, limit)
+	if err != nil {
+		rest := io.Reader(r.Body)
+		if !errors.Is(err, errBodyTooLarge) {
+			rest = failingReader{err}
+		}
+		r.Body = resumedBody{io.MultiReader(bytes.NewReader(content), rest), r.Body}
+		return nil, err
+	}
+	held := &heldBody{content: content, Closer: r.Body}
+	held.Reset(content)
+	r.Body = held
+	return content, nil
+}
+
+// readAtMost returns what it has read even when it fails.
+func readAtMost(body io.Reader, expected, limit int64) ([]byte, error) {
+	if expected <= 0 {
+		expected = bytes.MinRead
+	}
+	// The spare byte lets the read that reports the end fit without growing.
+	content := make([]byte, 0, min(expected, firstReadBytes)+1)
+	for {
+		n, err := body.Read(content[len(content):min(int64(cap(content)), limit+1)])
+		content = content[:len(content)+n]
+		switch {
+		case int64(len(content)) > limit:
+			return content, errBodyTooLarge
+		case err == io.EOF:
+			return content, nil
+		case err != nil:
+			return content, err
+		case len(content) == cap(content):
+			content = append(content, 0)[:len(content)]
+		}
+	}
+}
+
+// bodyProblem is the answer to an error from readBody.
+func bodyProblem(err error, limit int64) problem {
+	if outer, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		limit = outer.Limit
+	} else if !errors.Is(err, errBodyTooLarge) {
+		return problemBodyUnreadable
+	}
+	return problemBodyTooLarge.withDetail(fmt.Sprintf("The limit is %d bytes.", limit))
+}
+
+// heldBody is a body that has been read to its end and kept.
+type heldBody struct {
+	bytes.Reader
+	io.Closer
+	content []byte
+}
+
+// resumedBody is a body whose start has been put back.
+type resumedBody struct {
+	io.Reader
+	io.Closer
+}
+
+type failingReader struct{ err error }
+
+func (f failingReader) Read([]byte) (int, error) { return 0, f.err }

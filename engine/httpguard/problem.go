@@ -1,0 +1,74 @@
+package httpguard
+
+import (
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"time"
+)
+
+// problemTypePrefix begins the "type" of every problem. The rest is the problem's name.
+const problemTypePrefix = "urn:onceward:problem:"
+
+// problem is a refusal in the format of RFC 9457.
+type problem struct {
+	status int
+	name   string
+	title  string
+	detail string
+
+	// retryAfter is sent, rounded up to whole seconds, if it is positive.
+	retryAfter time.Duration
+}
+
+var (
+	problemMisconfigured = problem{
+		status: http.StatusInternalServerError, name: "misconfigured",
+		title: "The server is misconfigured", detail: "The server's log names the fault.",
+	}
+	problemUnavailable = problem{
+		status: http.StatusServiceUnavailable, name: "unavailable",
+		title: "The request cannot be checked at the moment", retryAfter: time.Second,
+	}
+	problemRateLimited = problem{
+		status: http.StatusTooManyRequests, name: "rate-limited",
+		title: "Too many requests", retryAfter: time.Second,
+	}
+	problemBodyTooLarge = problem{
+		status: http.StatusRequestEntityTooLarge, name: "request-too-large",
+		title: "The request body is too large",
+	}
+	problemBodyUnreadable = problem{
+		status: http.StatusBadRequest, name: "request-unreadable",
+		title: "The request body could not be read",
+	}
+)
+
+func (p problem) withDetail(detail string) problem {
+	p.detail = detail
+	return p
+}
+
+func (p problem) withRetryAfter(wait time.Duration) problem {
+	p.retryAfter = wait
+	return p
+}
+
+func (p problem) write(w http.ResponseWriter) {
+	header := w.Header()
+	header.Del("Content-Length")
+	header.Set("Content-Type", "application/problem+json")
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	if p.retryAfter > 0 {
+		header.Set("Retry-After", strconv.FormatInt(int64((p.retryAfter-1)/time.Second)+1, 10))
+	}
+	w.WriteHeader(p.status)
+	// A failed write means that the client has gone, and there is nobody left to tell.
+	_ = json.NewEncoder(w).Encode(struct {
+		Type   string `json:"type"`
+		Title  string `json:"title"`
+		Status int    `json:"status"`
+		Detail string `json:"detail,omitempty"`
+	}{problemTypePrefix + p.name, p.title, p.status, p.detail})
+}

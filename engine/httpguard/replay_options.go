@@ -1,0 +1,7 @@
+package httpguard
+
+const nonceHeadersName = "NonceHeaders"
+
+type replayConfig struct{}
+
+func defaultReplayConfig() replayConfig { return replayConfig{} }
