@@ -1,0 +1,37 @@
+package engine
+
+import (
+	"errors"
+
+	"github.com/onceward/onceward/tiers"
+)
+
+// The refusals. Every error from Validate matches exactly one under errors.Is.
+var (
+	// ErrReplay means that the nonce was used before.
+	ErrReplay = errors.New("onceward: replay: the nonce was already used")
+
+	// ErrStale means that the timestamp is more than MaxAge in the past.
+	ErrStale = errors.New("onceward: stale: the timestamp is too far in the past")
+
+	// ErrFuture means that the timestamp is more than MaxFuture ahead.
+	ErrFuture = errors.New("onceward: future: the timestamp is too far ahead")
+
+	// ErrMalformed means that a field is missing or too long. The error names it.
+	ErrMalformed = errors.New("onceward: malformed")
+
+	// ErrFenced means that the request may have been accepted and since
+	// forgotten, so it may already have run. One stamped later can succeed.
+	ErrFenced = errors.New("onceward: fenced: the store may have forgotten this request")
+
+	// ErrRateLimited means that the tenant is over its rate. The nonce is not spent.
+	ErrRateLimited = errors.New("onceward: rate limited: the tenant is over its request rate")
+
+	// ErrTenantMismatch means that the request names a tenant other than the
+	// authenticated one. See [ContextWithTenant].
+	ErrTenantMismatch = errors.New("onceward: tenant mismatch: the request is not for the authenticated tenant")
+
+	// ErrUnavailable means that there is no answer that can be trusted. The
+	// nonce may have been spent, so a retry needs a new one.
+	ErrUnavailable = tiers.ErrUnavailable
+)

@@ -1,0 +1,66 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/onceward/onceward/tiers"
+)
+
+// Stats holds an engine's counts since New.
+type Stats struct {
+	// Each validation counts under exactly one outcome.
+	Accepted, Replay, Stale, Future, Malformed       uint64
+	Fenced, RateLimited, TenantMismatch, Unavailable uint64
+
+	// These count validations by the [Tier] that answered. The rest were
+	// refused before any look-up.
+	AnsweredByLocal, AnsweredByCachedRead, AnsweredByStore uint64
+
+	// BloomMisses and BloomHits count the filter's "never seen" and "maybe seen".
+	// BloomFalsePositives counts the hits that the store then found to be new.
+	BloomMisses, BloomHits, BloomFalsePositives uint64
+
+	// StoreErrors counts the claims, cached reads and ledger updates that failed.
+	StoreErrors uint64
+
+	// Losses counts the fences that stores raised, and LastLoss dates the latest.
+	Losses   uint64
+	LastLoss time.Time
+
+	// ClockSteps counts the times that the clock was seen to fall back.
+	ClockSteps uint64
+
+	// Store sums the stores' own counts, such as batch sizes. They include the
+	// work of anything else that uses the same store value.
+	Store tiers.Stats
+}
+
+// Count returns the number of validations with the given outcome.
+func (s Stats) Count(outcome Outcome) uint64 {
+	if outcome >= outcomeCount {
+		return 0
+	}
+	return *s.byOutcome()[outcome]
+}
+
+// Total returns the number of validations.
+func (s Stats) Total() (total uint64) {
+	for _, count := range s.byOutcome() {
+		total += *count
+	}
+	return total
+}
+
+func (s *Stats) byOutcome() [outcomeCount]*uint64 {
+	return [outcomeCount]*uint64{
+		OutcomeUnavailable:    &s.Unavailable,
+		OutcomeAccepted:       &s.Accepted,
+		OutcomeReplay:         &s.Replay,
+		OutcomeStale:          &s.Stale,
+		OutcomeFuture:         &s.Future,
+		OutcomeMalformed:      &s.Malformed,
+		OutcomeFenced:         &s.Fenced,
+		OutcomeRateLimited:    &s.RateLimited,
+		OutcomeTenantMismatch: &s.TenantMismatch,
+	}
+}
