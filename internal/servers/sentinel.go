@@ -1,0 +1,148 @@
+package servers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
+
+// MasterSet is the name under which the sentinels know the primary.
+const MasterSet = "onceward"
+
+// Sentinel is a primary and a replica, watched by three sentinels that fail over
+// after a second of silence. It is not safe for concurrent use.
+type Sentinel struct {
+	// Primary and Replica change places in Failover.
+	Primary, Replica *Redis
+
+	sentinels []*Redis
+	started   []*Redis
+}
+
+// StartSentinel starts the five servers. Only the primary and the replica get args.
+func StartSentinel(ctx context.Context, flavour Flavour, args ...string) (*Sentinel, error) {
+	s := &Sentinel{}
+	if err := s.start(ctx, flavour, args); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+func (s *Sentinel) start(ctx context.Context, flavour Flavour, args []string) (err error) {
+	if s.Primary, err = StartRedis(ctx, flavour, args...); err != nil {
+		return err
+	}
+	s.started = append(s.started, s.Primary)
+	if s.Replica, err = StartReplica(ctx, flavour, s.Primary, s.Primary.Addr, args...); err != nil {
+		return err
+	}
+	s.started = append(s.started, s.Replica)
+	for range 3 {
+		if err := s.addSentinel(ctx); err != nil {
+			return err
+		}
+	}
+	for _, sentinel := range s.sentinels {
+		if err := poll(ctx, "the sentinels have met", func(ctx context.Context) error {
+			view, err := sentinel.Info(ctx, "master0")
+			if err == nil && !strings.HasSuffix(view, "slaves=1,sentinels=3") {
+				return errors.New(view)
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+const sentinelConfig = `bind 127.0.0.1
+port %[1]d
+sentinel monitor %[2]s 127.0.0.1 %[3]d 2
+sentinel down-after-milliseconds %[2]s 1000
+sentinel failover-timeout %[2]s 3000
+`
+
+func (s *Sentinel) addSentinel(ctx context.Context) error {
+	dir, err := os.MkdirTemp("", "onceward-sentinel-")
+	if err != nil {
+		return err
+	}
+	sentinel := &Redis{Dir: dir}
+	s.started, s.sentinels = append(s.started, sentinel), append(s.sentinels, sentinel)
+	// Another process can take the port between choosing it and binding it.
+	for range 3 {
+		if err = s.launch(ctx, sentinel); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+// launch differs from Restart in that a sentinel insists on a file to rewrite.
+func (s *Sentinel) launch(ctx context.Context, sentinel *Redis) (err error) {
+	if sentinel.Port, err = FreePort(); err != nil {
+		return err
+	}
+	sentinel.Addr = net.JoinHostPort("127.0.0.1", strconv.Itoa(sentinel.Port))
+	config := filepath.Join(sentinel.Dir, "sentinel.conf")
+	if err := os.WriteFile(config, fmt.Appendf(nil, sentinelConfig, sentinel.Port, MasterSet, s.Primary.Port), 0o600); err != nil {
+		return err
+	}
+	command := exec.Command(s.Primary.program, config, "--sentinel", "--dir", sentinel.Dir)
+	if sentinel.process, err = startProcess(command, filepath.Join(sentinel.Dir, "log")); err != nil {
+		return err
+	}
+	return sentinel.process.awaitReady(ctx, func(ctx context.Context) error {
+		pid, err := sentinel.Info(ctx, "process_id")
+		if err == nil && pid != strconv.Itoa(sentinel.PID()) {
+			return errors.New("another server has the port")
+		}
+		return err
+	})
+}
+
+// URL names the sentinels and the master set, for redisstore.Open.
+func (s *Sentinel) URL() string {
+	query := url.Values{"master_set": {MasterSet}}
+	for _, sentinel := range s.sentinels[1:] {
+		query.Add("addr", sentinel.Addr)
+	}
+	return s.sentinels[0].URL() + "?" + query.Encode()
+}
+
+// Failover kills the primary, thaws the replica in case it was made to Lag, and
+// waits until every sentinel names it as the primary. The old primary stays down.
+func (s *Sentinel) Failover(ctx context.Context) error {
+	s.Primary.Kill()
+	s.Primary, s.Replica = s.Replica, s.Primary
+	if err := s.Primary.Thaw(); err != nil {
+		return err
+	}
+	for _, sentinel := range s.sentinels {
+		if err := poll(ctx, "the sentinels promote the replica", func(ctx context.Context) error {
+			reply, err := sentinel.Do(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", MasterSet)
+			if err != nil {
+				return err
+			}
+			hostPort, err := reply.AsStrSlice()
+			if named := strings.Join(hostPort, ":"); err == nil && named != s.Primary.Addr {
+				return fmt.Errorf("%s names %s", sentinel.Addr, named)
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close kills every server and removes its files.
+func (s *Sentinel) Close() error { return closeAll(s.started) }
