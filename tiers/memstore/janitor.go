@@ -1,0 +1,98 @@
+package memstore
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// minRest lets expired keys gather into batches.
+	minRest = time.Second
+
+	// looksPerWait divides the wait for a distant expiry, since the store's
+	// clock may jump ahead of the timer's.
+	looksPerWait = 600
+)
+
+// A janitor frees expired keys when no traffic does. It is a timer and not a
+// goroutine, so an empty store runs nothing and can be collected.
+type janitor struct {
+	clock  clock
+	tables []*expiry
+
+	// awaited is the expiry for which the timer is set, or never.
+	awaited atomic.Int64
+
+	mu      sync.Mutex
+	timer   *time.Timer
+	stopped bool
+
+	// running lets stop wait for a tick, after which the clock is not read again.
+	running sync.Mutex
+}
+
+func newJanitor(clock clock, tables ...*expiry) *janitor {
+	j := &janitor{clock: clock, tables: tables}
+	j.awaited.Store(int64(never))
+	return j
+}
+
+// expect makes sure of a sweep soon after expires. Call it once the key's shard is marked due.
+func (j *janitor) expect(now, expires instant) {
+	if expires < instant(j.awaited.Load()) {
+		j.schedule(now, expires)
+	}
+}
+
+func (j *janitor) schedule(now, expires instant) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.stopped || expires >= instant(j.awaited.Load()) {
+		return
+	}
+	j.awaited.Store(int64(expires))
+	rest := max(minRest, now.until(expires)/looksPerWait)
+	if j.timer == nil {
+		j.timer = time.AfterFunc(rest, j.tick)
+	} else {
+		j.timer.Reset(rest)
+	}
+}
+
+func (j *janitor) tick() {
+	j.running.Lock()
+	defer j.running.Unlock()
+	j.mu.Lock()
+	stopped := j.stopped
+	j.mu.Unlock()
+	if stopped {
+		return
+	}
+
+	now := j.sweep()
+	// Reset first: a key that arrives meanwhile is then seen here or sets the timer itself.
+	j.awaited.Store(int64(never))
+	for _, table := range j.tables {
+		j.expect(now, table.earliest())
+	}
+}
+
+func (j *janitor) sweep() (now instant) {
+	now = j.clock.now()
+	for _, table := range j.tables {
+		table.sweep(now)
+	}
+	return now
+}
+
+func (j *janitor) stop() {
+	j.running.Lock()
+	defer j.running.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.stopped = true
+	if j.timer != nil {
+		j.timer.Stop()
+	}
+}
