@@ -1,0 +1,178 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/onceward/onceward/internal/batch"
+	"github.com/onceward/onceward/tiers"
+)
+
+// lease is one run's hold on a key. It costs a timer, and a goroutine only while
+// a renewal is under way.
+type lease struct {
+	keeper    *Keeper
+	key       tiers.Key
+	record    record // as first written
+	untouched State
+	cancel    context.CancelCauseFunc
+
+	// Only one renewal runs at a time, and these are its own.
+	renewals  uint32
+	confirmed time.Time // when the last write known to have succeeded was sent
+
+	mu           sync.Mutex
+	value        []byte // the latest value known to be stored
+	timer        *time.Timer
+	abortRenewal context.CancelFunc
+	stopped      bool
+}
+
+// takeLease returns a lease, or else the record that is in the way.
+func (k *Keeper) takeLease(ctx context.Context, c *call, from vacancy) (*lease, tiers.Record, error) {
+	l := &lease{keeper: k, key: c.key, record: c.running(), untouched: from.untouched, confirmed: time.Now()}
+	l.value = l.record.encode()
+
+	existing, taken, err := put(ctx, k.store, l.key, from.value, l.value, l.ttl())
+	if errors.Is(err, batch.ErrFull) || errors.Is(err, batch.ErrClosed) {
+		return nil, existing, err // never sent
+	}
+	if worthRepeating(ctx, err) {
+		existing, taken, err = put(ctx, k.store, l.key, from.value, l.value, l.ttl())
+	}
+	if taken && time.Since(l.confirmed) > k.lease/2 {
+		err = l.refresh(ctx)
+	}
+	if err != nil {
+		// The write may have happened or may yet happen, but the work has not begun.
+		undo := l.settlement(l.record.ended(from.untouched, nil))
+		undo.replaces = from.value
+		k.repairs.add(undo)
+		return nil, existing, err
+	}
+	if !taken {
+		return nil, existing, nil
+	}
+	return l, existing, nil
+}
+
+// refresh renews a lease whose grant arrived too late to start work on.
+func (l *lease) refresh(ctx context.Context) error {
+	err := l.extend(ctx)
+	if errors.Is(err, ErrLeaseLost) || err == nil && time.Now().After(l.deadline()) {
+		return fmt.Errorf("%w: the store took longer than the lease of %v to answer", ErrUnavailable, l.keeper.lease)
+	}
+	return err
+}
+
+func (l *lease) ttl() time.Duration { return l.keeper.lease + l.record.retention }
+
+// deadline leaves a tenth of the lease for the work to notice its cancellation.
+func (l *lease) deadline() time.Time {
+	return l.confirmed.Add(l.keeper.lease - l.keeper.lease/10)
+}
+
+func (l *lease) untilRenewal() time.Duration {
+	return l.keeper.lease/3 - time.Since(l.confirmed)
+}
+
+// keepAlive renews the lease until stop, and returns the context for the work.
+func (l *lease) keepAlive(ctx context.Context) context.Context {
+	ctx, l.cancel = context.WithCancelCause(ctx)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.timer = time.AfterFunc(l.untilRenewal(), l.renew)
+	return ctx
+}
+
+// renew ignores the caller's context: work that outlives it still holds the key.
+func (l *lease) renew() {
+	l.mu.Lock()
+	if l.stopped {
+		l.mu.Unlock()
+		return
+	}
+	ctx, cancel := context.WithDeadline(context.Background(), l.deadline())
+	defer cancel()
+	l.abortRenewal = cancel
+	l.mu.Unlock()
+
+	err := ctx.Err()
+	if err == nil {
+		err = l.extend(ctx)
+	}
+	if l.scheduleAfter(err) {
+		return
+	}
+	l.keeper.counts.leasesLost.Add(1)
+	l.cancel(ErrLeaseLost)
+	l.keeper.warn("idempotency: a run lost its lease", l.key, err)
+}
+
+// scheduleAfter sets the time of the next renewal, or reports that the lease is lost.
+func (l *lease) scheduleAfter(renewal error) (held bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	left := time.Until(l.deadline())
+	switch {
+	case l.stopped:
+	case errors.Is(renewal, ErrLeaseLost) || left <= 0:
+		return false
+	case renewal != nil:
+		l.timer.Reset(min(l.keeper.lease/20, left))
+	default:
+		l.timer.Reset(l.untilRenewal())
+	}
+	return true
+}
+
+// extend writes a new value each time, so that it and a takeover which read the
+// old one cannot both succeed.
+func (l *lease) extend(ctx context.Context) error {
+	for range maxRaces {
+		l.renewals++
+		next := l.record
+		next.renewals = l.renewals
+		value, sent := next.encode(), time.Now()
+		existing, extended, err := put(ctx, l.keeper.store, l.key, l.value, value, l.ttl())
+		switch {
+		case err != nil:
+			return err
+		case extended:
+			l.confirmed = sent
+			l.setValue(value)
+			return nil
+		case !runningFor(existing.Value, l.record.owner):
+			return ErrLeaseLost
+		}
+		// An earlier renewal got through although its reply did not.
+		l.setValue(existing.Value)
+	}
+	return errUnsettled
+}
+
+func (l *lease) setValue(value []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.value = value
+}
+
+// stop ends renewal, and returns the value that the key most likely holds.
+func (l *lease) stop() []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stopped = true
+	l.timer.Stop()
+	if l.abortRenewal != nil {
+		l.abortRenewal()
+	}
+	l.cancel(context.Canceled)
+	return l.value
+}
+
+func (l *lease) settlement(end record) settlement {
+	return settlement{key: l.key, owner: l.record.owner, value: end.encode(), ttl: end.lifetime()}
+}

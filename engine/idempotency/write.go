@@ -1,0 +1,81 @@
+package idempotency
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/onceward/onceward/tiers"
+)
+
+// settleTimeout bounds a write that no caller's context bounds.
+const settleTimeout = 5 * time.Second
+
+var errUnsettled = fmt.Errorf("%w: the record keeps changing", ErrUnavailable)
+
+// put stores value in place of old, or of no record if old is nil. Otherwise it
+// returns what the key holds, which may be nothing. Values are unique, so after a
+// lost reply put can be repeated and recognises its own write.
+func put(ctx context.Context, store tiers.Records, key tiers.Key, old, value []byte, ttl time.Duration) (existing tiers.Record, stored bool, err error) {
+	if old == nil {
+		existing, stored, err = store.Create(ctx, key, value, ttl)
+	} else if stored, err = store.CompareAndSwap(ctx, key, old, value, ttl); !stored && err == nil {
+		existing, _, err = store.Get(ctx, key)
+	}
+	if err != nil {
+		return tiers.Record{}, false, err
+	}
+	return existing, stored || bytes.Equal(existing.Value, value), nil
+}
+
+func worthRepeating(ctx context.Context, err error) bool {
+	return err != nil && errors.Is(err, ErrUnavailable) && ctx.Err() == nil
+}
+
+// replace swaps exactly the record that was read, or returns errChanged.
+func (k *Keeper) replace(ctx context.Context, key tiers.Key, old []byte, next record) error {
+	value := next.encode()
+	_, stored, doubt := put(ctx, k.store, key, old, value, next.lifetime())
+	if worthRepeating(ctx, doubt) {
+		_, stored, _ = put(ctx, k.store, key, old, value, next.lifetime())
+	}
+	switch {
+	case stored:
+		return nil
+	case doubt != nil:
+		return doubt
+	default:
+		return errChanged
+	}
+}
+
+// settlement is an owner's last write. It can be applied any number of times, at
+// any time, and never touches a successor's record.
+type settlement struct {
+	key   tiers.Key
+	owner owner
+	value []byte
+	ttl   time.Duration
+
+	// replaces is the record that the owner tried to take over, if that write is
+	// in doubt. Replacing it leaves the write nothing to match.
+	replaces []byte
+}
+
+// apply starts from a guess at the key's value. It also fills an empty key: that
+// blocks a delayed first write, and keeps a result whose record the store lost.
+func (s settlement) apply(ctx context.Context, store tiers.Records, guess []byte) error {
+	for range maxRaces {
+		existing, stored, err := put(ctx, store, s.key, guess, s.value, s.ttl)
+		if stored || err != nil {
+			return err
+		}
+		guess = existing.Value
+		if guess != nil && !runningFor(guess, s.owner) && !bytes.Equal(guess, s.replaces) {
+			return ErrLeaseLost
+		}
+	}
+	return errUnsettled
+}
