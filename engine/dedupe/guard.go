@@ -1,0 +1,200 @@
+// Package dedupe refuses an action that was already made a moment ago, such as a
+// double click. It needs no key from the client and keeps no result; for those,
+// use package idempotency.
+//
+// Make a [Guard] with [New] and call [Guard.Admit] before the work, naming the
+// action by parts that you choose. [Fingerprint] and [FingerprintJSON] turn
+// content into such a part. [WithLimit] allows several actions in each window.
+//
+// A store that loses its data forgets the windows that were open.
+package dedupe
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/tiers"
+)
+
+// Match these with errors.Is.
+var (
+	// ErrDuplicate means that the action has used up its window.
+	ErrDuplicate = errors.New("dedupe: the same action was made a moment ago")
+
+	// ErrNotOwner means that an attempt has no right to release its window.
+	ErrNotOwner = errors.New("dedupe: the attempt does not own its window")
+
+	// ErrMalformed means that an argument is missing, too large or not JSON.
+	ErrMalformed = engine.ErrMalformed
+
+	// ErrUnavailable means that the store gave no answer that can be trusted.
+	ErrUnavailable = tiers.ErrUnavailable
+)
+
+const (
+	maxParts     = 64
+	maxPartBytes = 2 << 20
+
+	markVersion    = 1
+	releaseTimeout = 5 * time.Second
+)
+
+// mark is a window's record: the format version, then its owner's random name.
+type mark [1 + 16]byte
+
+// Guard admits an action once in each window. It is safe for concurrent use, and
+// has nothing to close.
+type Guard struct {
+	config
+	store tiers.Records
+
+	admitted, duplicates, released, unavailable atomic.Uint64
+}
+
+// Attempt is one call of [Guard.Admit].
+type Attempt struct {
+	// Count is the number of attempts in this window so far, with this one and
+	// with those that were refused.
+	Count int64
+
+	// Remaining is the time until the window ends. Attempts do not extend it.
+	Remaining time.Duration
+
+	key   tiers.Key
+	owner mark // zero unless this attempt may have opened the window
+}
+
+// New returns a guard that holds its windows in store.
+func New(store tiers.Records, options ...Option) (*Guard, error) {
+	if store == nil {
+		return nil, errors.New("dedupe: the store is nil; open a memstore, redisstore or sqlstore")
+	}
+	c, err := newConfig(options)
+	if err != nil {
+		return nil, err
+	}
+	return &Guard{config: c, store: store}, nil
+}
+
+// Admit counts an attempt at the action that parts name, in one atomic step. It
+// returns nil if the work may go ahead, and ErrDuplicate if not. The attempt is
+// filled in either way.
+//
+// Parts should name the action and the authenticated caller: all guards on a store
+// share the window of the same parts. They are compared byte for byte and in
+// order. There can be up to 64, of 2 MiB together.
+//
+// After ErrUnavailable the attempt may have been counted, and can be released.
+func (g *Guard) Admit(ctx context.Context, parts ...string) (Attempt, error) {
+	if g.store == nil {
+		return Attempt{}, errNoStore
+	}
+	if err := checkParts(parts); err != nil {
+		return Attempt{}, err
+	}
+	attempt := Attempt{key: tiers.NewKey("onceward/dedupe", parts...), owner: mark{markVersion}}
+	rand.Read(attempt.owner[1:])
+
+	window, err := g.count(ctx, attempt)
+	if err != nil {
+		g.unavailable.Add(1)
+		return attempt, err
+	}
+	if len(window.Value) != len(mark{}) || window.Value[0] != markVersion {
+		return Attempt{}, fmt.Errorf("dedupe: the stored window is not in format version %d; upgrade this build", markVersion)
+	}
+	attempt.Count, attempt.Remaining = window.Count, window.TTL
+	if mark(window.Value) != attempt.owner {
+		attempt.owner = mark{}
+	}
+	if attempt.Count > g.limit {
+		g.duplicates.Add(1)
+		return attempt, ErrDuplicate
+	}
+	g.admitted.Add(1)
+	return attempt, nil
+}
+
+var errNoStore = fmt.Errorf("%w: the guard has no store; make it with dedupe.New", ErrUnavailable)
+
+// count never repeats an increment, which would make an attempt its own
+// duplicate. After a lost reply it looks whether the window is this attempt's.
+func (g *Guard) count(ctx context.Context, attempt Attempt) (tiers.Record, error) {
+	window, err := g.store.Increment(ctx, attempt.key, attempt.owner[:], g.window)
+	if err == nil || ctx.Err() != nil {
+		return window, err
+	}
+	window, found, getErr := g.store.Get(ctx, attempt.key)
+	if getErr != nil || !found || !bytes.Equal(window.Value, attempt.owner[:]) {
+		return tiers.Record{}, err
+	}
+	window.Count = 1
+	return window, nil
+}
+
+func checkParts(parts []string) error {
+	if len(parts) > maxParts {
+		return fmt.Errorf("%w: there are %d parts; the limit is %d", ErrMalformed, len(parts), maxParts)
+	}
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	switch {
+	case size == 0:
+		return fmt.Errorf("%w: the parts are empty; name the action and its caller", ErrMalformed)
+	case size > maxPartBytes:
+		return fmt.Errorf("%w: the parts hold %d bytes and the limit is %d; pass a Fingerprint of the content", ErrMalformed, size, maxPartBytes)
+	}
+	return nil
+}
+
+// Release ends the window that attempt opened, so that the action can be tried
+// again at once. Call it only if the work failed and had no effect. It goes ahead
+// even if ctx has ended, for up to five seconds, and leaves a later window alone.
+//
+// A refused attempt gets ErrNotOwner. So does every attempt under a limit above
+// one, since ending a shared window would forget the others in it.
+func (g *Guard) Release(ctx context.Context, attempt Attempt) error {
+	switch {
+	case g.store == nil:
+		return errNoStore
+	case g.limit > 1:
+		return fmt.Errorf("%w: a window with a limit of %d is shared, so failed attempts count", ErrNotOwner, g.limit)
+	case attempt.owner == mark{}:
+		return ErrNotOwner
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	_, err := g.store.CompareAndDelete(ctx, attempt.key, attempt.owner[:])
+	if err != nil && ctx.Err() == nil {
+		_, err = g.store.CompareAndDelete(ctx, attempt.key, attempt.owner[:])
+	}
+	if err != nil {
+		g.unavailable.Add(1)
+		return err
+	}
+	g.released.Add(1)
+	return nil
+}
+
+// Stats counts a guard's answers since it was made.
+type Stats struct {
+	Admitted, Duplicates, Released, Unavailable uint64
+}
+
+// Stats returns the guard's counts.
+func (g *Guard) Stats() Stats {
+	return Stats{
+		Admitted:    g.admitted.Load(),
+		Duplicates:  g.duplicates.Load(),
+		Released:    g.released.Load(),
+		Unavailable: g.unavailable.Load(),
+	}
+}
