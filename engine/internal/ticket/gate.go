@@ -1,0 +1,90 @@
+package ticket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/tiers"
+)
+
+// ErrExpired means that a ticket's time has passed.
+var ErrExpired = errors.New("onceward: expired: the value is past its valid_until")
+
+// Gate lets each ticket through once. It is safe for concurrent use.
+type Gate struct {
+	Config
+	store        tiers.Claimer
+	stopWatching func()
+	closed       atomic.Bool
+}
+
+// NewGate lends its clock to the store, since that clock dates the tickets that a
+// fence has to cover.
+func NewGate(store tiers.Claimer, config Config) *Gate {
+	g := &Gate{Config: config, store: store, stopWatching: func() {}}
+	if watcher, ok := store.(tiers.LossWatcher); ok {
+		g.stopWatching = watcher.WatchLosses(config.Clock, func(tiers.Loss) {})
+	}
+	return g
+}
+
+// Ready refuses a gate that is nil or closed.
+func (g *Gate) Ready() error {
+	if g == nil || g.closed.Load() {
+		return fmt.Errorf("%w: the issuer is closed, or was not made by its constructor", tiers.ErrUnavailable)
+	}
+	return nil
+}
+
+// Close leaves the store open.
+func (g *Gate) Close() {
+	if g != nil && !g.closed.Swap(true) {
+		g.stopWatching()
+	}
+}
+
+// Check judges a ticket's dates, and returns the time at which it did.
+func (g *Gate) Check(t Ticket) (now time.Time, err error) {
+	now = g.Clock()
+	switch {
+	case !now.Before(t.ValidUntil()):
+		return now, ErrExpired
+	case t.Issued().After(now.Add(g.Grace)):
+		return now, fmt.Errorf("%w: the issuer's clock is ahead of this one by more than the grace of %v", engine.ErrFuture, g.Grace)
+	}
+	return now, nil
+}
+
+// Use claims the key of a ticket that had at most left to live at the time
+// checked. That comes from the ticket and not from this instance's TTL, so the key
+// is kept for as long as any instance would accept it.
+func (g *Gate) Use(ctx context.Context, key tiers.Key, issued, checked time.Time, left time.Duration) error {
+	result, err := g.store.Claim(ctx, tiers.Claim{
+		Key:       key,
+		Timestamp: issued,
+		TTL:       left + g.Grace,
+		Lead:      g.Lead,
+		Strict:    g.Strict,
+	})
+	switch {
+	case err != nil:
+		return err
+	case result.Outcome == tiers.Taken:
+		return engine.ErrReplay
+	case result.Outcome == tiers.Fenced:
+		return engine.ErrFenced
+	case result.Outcome != tiers.Won:
+		return fmt.Errorf("%w: the store gave no verdict", tiers.ErrUnavailable)
+	}
+	// An earlier claim may have expired while this one was held up. The wall clock
+	// counts a suspended machine's time, which the monotonic one does not.
+	now := g.Clock()
+	if max(now.Sub(checked), now.Round(0).Sub(checked)) > left+g.Grace/2 {
+		return fmt.Errorf("%w: the store answered too long after the expiry to be trusted", tiers.ErrUnavailable)
+	}
+	return nil
+}
