@@ -1,0 +1,12 @@
+// Package signature signs and verifies HTTP requests, so that their nonces and
+// timestamps can be trusted.
+//
+// [Signer] and [Verifier] implement HTTP Message Signatures (RFC 9421) with
+// hmac-sha256 and ed25519. A signature must carry created, nonce and keyid, and
+// cover the method, authority, path and query, the body through Content-Digest
+// (RFC 9530), and the Idempotency-Key if there is one. [WebhookVerifier] checks
+// Standard Webhooks.
+//
+// A valid signature does not make a request fresh. Most programs should use
+// package httpguard, which verifies a request and then spends its nonce.
+package signature
