@@ -173,7 +173,7 @@ func (c *Cluster) Failover(ctx context.Context, shard int) error {
 				return err
 			}
 			for line := range strings.Lines(view) {
-				if strings.HasPrefix(line, c.ids[s.Primary]) && strings.Contains(line, "master") {
+				if strings.Contains(line, c.ids[s.Primary]+" "+s.Primary.Addr) && strings.Contains(line, "master") {
 					return nil
 				}
 			}
