@@ -1,0 +1,136 @@
+package redisstore_test
+
+import (
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/onceward/onceward/internal/servers"
+	"github.com/onceward/onceward/internal/servers/servertest"
+	"github.com/onceward/onceward/tiers"
+	"github.com/onceward/onceward/tiers/redisstore"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var flavours = []servers.Flavour{servers.DefaultRedis, servers.Redis8, servers.Valkey}
+
+// tryOpen is patient and quiet unless the options say otherwise.
+func tryOpen(t *testing.T, url string, options ...redisstore.Option) (*redisstore.Store, error) {
+	t.Helper()
+	defaults := []redisstore.Option{redisstore.WithTimeout(10 * time.Second), redisstore.WithLogger(slog.New(slog.DiscardHandler))}
+	store, err := redisstore.Open(t.Context(), url, append(defaults, options...)...)
+	if err == nil {
+		t.Cleanup(func() { store.Close() })
+	}
+	return store, err
+}
+
+func open(t *testing.T, url string, options ...redisstore.Option) *redisstore.Store {
+	t.Helper()
+	store, err := tryOpen(t, url, options...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return store
+}
+
+func newKey() tiers.Key { return tiers.NewKey("test", rand.Text()) }
+
+// fresh has no lead, so that a later claim passes a fence at once.
+func fresh() tiers.Claim {
+	return tiers.Claim{Key: newKey(), Timestamp: time.Now(), TTL: time.Hour}
+}
+
+func expect(t *testing.T, store tiers.Claimer, claim tiers.Claim, want tiers.Outcome) {
+	t.Helper()
+	if got, err := store.Claim(t.Context(), claim); err != nil || got.Outcome != want {
+		t.Fatalf("claim: got %v, %v; want %v", got.Outcome, err, want)
+	}
+}
+
+// expectOnceBack is expect for the first answer after an outage.
+func expectOnceBack(t *testing.T, store tiers.Claimer, claim tiers.Claim, want tiers.Outcome) {
+	t.Helper()
+	servertest.Eventually(t, "the store answers", func() bool {
+		got, err := store.Claim(t.Context(), claim)
+		if err == nil && got.Outcome != want {
+			t.Fatalf("claim: got %v, want %v", got.Outcome, want)
+		}
+		return err == nil
+	})
+}
+
+func awaitService(t *testing.T, store tiers.Claimer) {
+	t.Helper()
+	servertest.Eventually(t, "fresh claims win", func() bool {
+		got, _ := store.Claim(t.Context(), fresh())
+		return got.Outcome == tiers.Won
+	})
+}
+
+func expectUnavailable(t *testing.T, store tiers.Claimer, claim tiers.Claim, words ...string) {
+	t.Helper()
+	got, err := store.Claim(t.Context(), claim)
+	if !errors.Is(err, tiers.ErrUnavailable) || got.Outcome != 0 {
+		t.Fatalf("claim: got %v, %v; want unavailable", got.Outcome, err)
+	}
+	expectWords(t, err, words...)
+}
+
+func expectWords(t *testing.T, err error, words ...string) {
+	t.Helper()
+	for _, word := range words {
+		if err == nil || !strings.Contains(err.Error(), word) {
+			t.Fatalf("got error %v, want one that mentions %q", err, word)
+		}
+	}
+}
+
+// do runs a command and returns its reply as text.
+func do(t *testing.T, server *servers.Redis, command ...string) string {
+	t.Helper()
+	reply, err := server.Do(t.Context(), command...)
+	if err != nil {
+		t.Fatalf("%s: %v", command[0], err)
+	}
+	if text, err := reply.ToString(); err == nil {
+		return text
+	}
+	return reply.String()
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *logBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logBuffer) contains(text string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Contains(l.text.String(), text)
+}
+
+func (l *logBuffer) option() redisstore.Option {
+	return redisstore.WithLogger(slog.New(slog.NewTextHandler(l, nil)))
+}

@@ -1,0 +1,107 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/onceward/onceward/internal/contract"
+)
+
+const (
+	watchInterval = 125 * time.Millisecond
+
+	// settleTime is how long a new marker waits for older processes to recognise
+	// a loss: their watch interval, with room to reconnect.
+	settleTime = 3 * watchInterval
+
+	// The partitions of a cluster take turns to read all of INFO.
+	ticksPerFullCheck = 4
+)
+
+// open reads or writes the marker, and gives a new one time to settle.
+func (p *partition) open(ctx context.Context) error {
+	if err := p.check(ctx, p.reconcile); err != nil {
+		return err
+	}
+	current := p.view.Load().marker
+	age := time.Duration(p.confirmed-current.born) * time.Millisecond
+	if current.lost != 0 || age >= settleTime {
+		return nil
+	}
+	select {
+	case <-time.After(settleTime - max(age, 0)):
+		return p.check(ctx, p.reconcile)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// watch checks the marker and the server until ctx ends, traffic or not.
+func (p *partition) watch(ctx context.Context) {
+	ticker := time.NewTicker(watchInterval)
+	defer ticker.Stop()
+	failing := false
+	for tick := p.index; ; tick++ {
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+		examine := p.glance
+		if failing || p.of == 1 || tick%ticksPerFullCheck == 0 {
+			examine = p.reconcile
+		}
+		err := p.check(ctx, examine)
+		if ctx.Err() != nil {
+			return
+		}
+		p.setOutage(err)
+		if err != nil && !failing {
+			p.config.logger.Warn("redisstore: partition unavailable", "namespace", p.config.namespace, "partition", p.index, "error", err)
+		} else if err == nil && failing {
+			p.config.logger.Info("redisstore: partition available again", "namespace", p.config.namespace, "partition", p.index)
+		}
+		failing = err != nil
+	}
+}
+
+// check tries again at once after a quick failure, since a server that has
+// restarted leaves dead connections in the pool.
+func (p *partition) check(ctx context.Context, examine func(context.Context) error) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, p.config.timeout)
+	defer cancel()
+	for range maxDirect + 2 {
+		err = p.exclusively(ctx, func() error { return examine(ctx) })
+		if err == nil || isUnfit(err) || isTimeout(err) || ctx.Err() != nil {
+			break
+		}
+	}
+	return err
+}
+
+// setOutage spares callers the wait for a silent server, and keeps them from an
+// unfit one. Other failures are quick anyway, and may be over before the next check.
+func (p *partition) setOutage(err error) {
+	switch current := p.outage.Load(); {
+	case isUnfit(err):
+		p.outage.Store(new(contract.Unavailable(err)))
+	case err != nil && current != nil && isUnfit(*current):
+	case isTimeout(err):
+		// The caller's own deadline has not passed, so the cause is not wrapped.
+		p.outage.Store(new(contract.Unavailable(errors.New("redisstore: the server has stopped answering"))))
+	default:
+		p.outage.Store(nil)
+	}
+}
+
+func isUnfit(err error) bool {
+	_, ok := errors.AsType[unfitError](err)
+	return ok
+}
+
+func isTimeout(err error) bool {
+	failure, ok := errors.AsType[net.Error](err)
+	return ok && failure.Timeout()
+}
