@@ -47,7 +47,7 @@ func oversized(field, value string) error {
 	return fmt.Errorf("%w: %s is %d bytes; it must be at most %d", ErrMalformed, field, len(value), MaxFieldLength)
 }
 
-func (r *Request) key(perTimestamp bool) tiers.Key {
+func (r *Request) digest(perTimestamp bool) tiers.Key {
 	if !perTimestamp {
 		return tiers.NewKey("onceward/engine", r.Tenant, r.Client, r.Operation, r.Nonce)
 	}

@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"context"
+	"fmt"
+	"sync"
+)
+
+// maxPending bounds the goroutines of ValidateAsync.
+const maxPending = 65_536
+
+var (
+	errTooManyPending = fmt.Errorf("%w: %d validations are already under way", ErrUnavailable, maxPending)
+	errNotStarted     = fmt.Errorf("%w: the validation was not started by ValidateAsync", ErrUnavailable)
+)
+
+// finished is the Done channel of a validation that never began.
+var finished = func() chan struct{} {
+	done := make(chan struct{})
+	close(done)
+	return done
+}()
+
+// Pending is a validation under way. It is safe for concurrent use, and its zero
+// value is a refusal.
+type Pending struct {
+	done chan struct{}
+	err  error
+}
+
+// Wait returns what Validate would have, as often as it is called.
+func (p *Pending) Wait() error {
+	if p == nil || p.done == nil {
+		return errNotStarted
+	}
+	<-p.done
+	return p.err
+}
+
+// Done is closed once Wait would not block. It does not mean accepted.
+func (p *Pending) Done() <-chan struct{} {
+	if p == nil || p.done == nil {
+		return finished
+	}
+	return p.done
+}
+
+// ValidateAsync starts Validate and returns at once, so that other work can
+// overlap the round trip. Do nothing that cannot be undone until Wait returns
+// nil. The nonce is spent whether or not the answer is collected. The end of ctx
+// or Close cuts it short, and past 65,536 at a time the answer is ErrUnavailable.
+func (e *Engine) ValidateAsync(ctx context.Context, request Request) *Pending {
+	if err := e.ready(ctx); err != nil {
+		return &Pending{done: finished, err: err}
+	}
+	if err := e.async.enter(); err != nil {
+		v := validation{Request: request, began: e.stopwatch(), arrived: e.time.read()}
+		v.refuse(err)
+		return &Pending{done: finished, err: e.report(ctx, &v)}
+	}
+	pending := &Pending{done: make(chan struct{})}
+	go func() {
+		defer e.async.leave()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(e.life, cancel)()
+		pending.err = e.Validate(ctx, request)
+		close(pending.done)
+	}()
+	return pending
+}
+
+// asyncGate counts the goroutines of ValidateAsync, so that Close can wait for them.
+type asyncGate struct {
+	mu      sync.Mutex
+	count   int
+	closed  bool
+	running sync.WaitGroup
+}
+
+func (g *asyncGate) enter() error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.closed:
+		return errClosed
+	case g.count == maxPending:
+		return errTooManyPending
+	}
+	g.count++
+	g.running.Add(1)
+	return nil
+}
+
+func (g *asyncGate) leave() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.count--
+	g.running.Done()
+}
+
+func (g *asyncGate) drain() {
+	g.mu.Lock()
+	g.closed = true
+	g.mu.Unlock()
+	g.running.Wait()
+}

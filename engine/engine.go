@@ -1,0 +1,165 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/onceward/onceward/internal/ledger"
+	"github.com/onceward/onceward/tiers"
+	"github.com/onceward/onceward/tiers/memstore"
+)
+
+// joinTimeout bounds New's wait for the ledger, for a store with no timeout of its own.
+const joinTimeout = 5 * time.Second
+
+var (
+	errClosed    = fmt.Errorf("%w: the engine is closed", ErrUnavailable)
+	errNotMade   = fmt.Errorf("%w: the engine was not made by engine.New", ErrUnavailable)
+	errNoContext = fmt.Errorf("%w: the context is nil; pass context.Background() if there is none", ErrMalformed)
+)
+
+// Engine accepts each request at most once. It is safe for concurrent use. Make
+// it with New: the zero value refuses everything.
+type Engine struct {
+	config
+	time    *steadyClock
+	home    *backend
+	limiter *rateLimiter
+	closed  atomic.Bool
+
+	// memory is the engine's own store, or the ledger of a store without records.
+	memory *memstore.Store
+
+	backends     backends
+	counters     *counters
+	refusalGates [outcomeCount]logGate
+
+	life      context.Context
+	end       context.CancelFunc
+	tasks     sync.WaitGroup
+	async     asyncGate
+	closeOnce sync.Once
+}
+
+// New returns an engine: with no options, one that remembers nonces in this
+// process under [DefaultWindow]. Close it after use.
+//
+// It fails on a bad option, and on a store whose other engines follow another
+// nonce rule. A store that is merely down does not fail it: requests are
+// unavailable until the store returns.
+func New(options ...Option) (*Engine, error) {
+	c, err := newConfig(options)
+	if err != nil {
+		return nil, fmt.Errorf("engine: %w", err)
+	}
+	e := &Engine{config: c, counters: new(counters)}
+	e.time = newSteadyClock(c.clock, e.logStep)
+	e.life, e.end = context.WithCancel(context.Background())
+	if c.policyFor != nil {
+		e.limiter = newRateLimiter()
+	}
+	if err = e.openHome(); err == nil {
+		err = e.join()
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("engine: %w", err), e.Close())
+	}
+	return e, nil
+}
+
+func (e *Engine) openHome() (err error) {
+	store := e.store
+	records, _ := store.(tiers.Records)
+	// Tenant policies can change while running, which takes a ledger somewhere.
+	privateLedger := records == nil && e.policyFor != nil
+	if store == nil || privateLedger {
+		options := []memstore.Option{memstore.WithCapacity(e.memoryCapacity)}
+		if e.clock != nil {
+			// Through the engine, which must see every time that makes the store forget.
+			options = append(options, memstore.WithClock(e.time.now))
+		}
+		if e.memory, err = memstore.New(options...); err != nil {
+			return err
+		}
+	}
+	if store == nil {
+		store = e.memory
+	}
+	if privateLedger {
+		records = e.memory
+	}
+	e.backends.mu.Lock()
+	defer e.backends.mu.Unlock()
+	e.home, err = e.attach(store, records)
+	return err
+}
+
+// join reads the ledger now, so that a disagreement shows at start-up and the
+// first request does not pay for it.
+func (e *Engine) join() error {
+	if e.home.ledger == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(e.life, joinTimeout)
+	defer cancel()
+	var err error
+	if e.policyFor == nil {
+		_, err = e.home.ledger.Terms(ctx, e.time.now(), "", ledger.Window(e.window))
+	} else {
+		_, err = e.home.ledger.ID(ctx)
+	}
+	var incompatible *ledger.IncompatibleError
+	if errors.As(err, &incompatible) {
+		return fmt.Errorf("WithStore: %w", incompatible)
+	}
+	if err != nil {
+		e.logger.Warn("onceward: the store does not answer; requests are refused until it does", "error", err)
+	}
+	return nil
+}
+
+func (e *Engine) made() bool { return e != nil && e.time != nil }
+
+// ready catches the misuse that leaves nothing to count or observe with.
+func (e *Engine) ready(ctx context.Context) error {
+	switch {
+	case !e.made():
+		return errNotMade
+	case ctx == nil:
+		return errNoContext
+	default:
+		return nil
+	}
+}
+
+// Close ends the engine's goroutines and frees its tiers. Later validations are
+// unavailable, as those under way may be. It leaves open the stores that the
+// caller opened, and may be called during traffic and more than once. It waits
+// for ValidateAsync, so an observer must not call it.
+func (e *Engine) Close() (err error) {
+	if !e.made() {
+		return nil
+	}
+	e.closeOnce.Do(func() {
+		e.backends.mu.Lock()
+		e.closed.Store(true)
+		e.backends.mu.Unlock()
+		e.end()
+		for _, b := range e.backends.list() {
+			b.stop()
+		}
+		e.async.drain()
+		e.tasks.Wait()
+		if e.backends.cache != nil {
+			err = e.backends.cache.Close()
+		}
+		if e.memory != nil {
+			err = errors.Join(err, e.memory.Close())
+		}
+	})
+	return err
+}

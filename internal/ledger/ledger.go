@@ -1,0 +1,167 @@
+// Package ledger lets the engines that share a store agree on how long nonces are
+// kept and on where each tenant's go, so that no change of policy revives one.
+//
+// The ledger is a fixed set of pages, each one compare-and-swap record in the
+// store. Tenants are hashed onto pages, which bounds its size however many there
+// are. Tenants that share a page share the longest retention among them.
+//
+// An engine writes its window on the page before it claims, and keeps every nonce
+// for the widest window that it finds there. A window is trusted only for stamps
+// that nobody can have claimed before hearing of it.
+package ledger
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/onceward/onceward/tiers"
+)
+
+const (
+	// tenantPages is part of the stored format. Page 0 comes on top: it serves
+	// the tenant with no name, and its identity is the store's.
+	tenantPages = 1024
+
+	// freshFor is how long an engine acts on its copy of a page.
+	freshFor = millis(30 * time.Second / time.Millisecond)
+)
+
+// Config describes the engine that uses a ledger.
+type Config struct {
+	PerTimestamp bool
+
+	// Grace is how far the engines' clocks may disagree.
+	Grace time.Duration
+
+	Clock func() time.Time
+
+	// OnError is told of each read or write that fails.
+	OnError func(error)
+}
+
+// Ledger is one engine's view of one store's ledger. It is safe for concurrent use.
+type Ledger struct {
+	records tiers.Records
+	config  Config
+
+	cells [1 + tenantPages]atomic.Pointer[cell]
+	mu    sync.Mutex
+	inUse []*cell
+
+	hung atomic.Pointer[failure]
+	wake chan struct{}
+	lost atomic.Bool
+}
+
+// New returns a ledger that has read nothing yet. Call Run to keep it fresh.
+func New(records tiers.Records, config Config) *Ledger {
+	return &Ledger{records: records, config: config, wake: make(chan struct{}, 1)}
+}
+
+// ID returns the store's identity, reading the ledger if this is its first use.
+func (l *Ledger) ID(ctx context.Context) (StoreID, error) {
+	if id := l.KnownID(); id != "" {
+		return id, nil
+	}
+	root, err := l.sync(ctx, l.cell(0), keepAsIs, func(*snapshot) bool { return true })
+	if err != nil {
+		return "", err
+	}
+	return root.ID, nil
+}
+
+// KnownID is ID without reading: it is empty until the ledger has been read.
+func (l *Ledger) KnownID() StoreID {
+	if root := l.cell(0).copy.Load(); root != nil {
+		return root.ID
+	}
+	return ""
+}
+
+// Terms declares that the caller is about to claim for tenant under window.
+// It seldom reads the store, and otherwise does not allocate.
+func (l *Ledger) Terms(ctx context.Context, now time.Time, tenant string, window Window) (Terms, error) {
+	at, want := instant(now), window.reach()
+	standing := func(p *page) (valid, due bool) {
+		d := p.demandFor(want)
+		return d != nil, d == nil || renewable(d.Until, at, demandLease)
+	}
+	p, err := l.page(ctx, tenant, at, standing, func(p *page, now millis) (bool, error) {
+		return p.require(want, now, l.settled(now)), nil
+	})
+	return Terms{p}, err
+}
+
+// Route declares, in the home store's ledger, that the caller serves tenant from
+// the store own, and says where else a request with this stamp must be claimed.
+func (l *Ledger) Route(ctx context.Context, now time.Time, tenant string, window Window, own StoreID, stamp time.Time) (Route, error) {
+	home, err := l.ID(ctx)
+	if err != nil {
+		return Route{}, err
+	}
+	at, want, digest := instant(now), window.reach(), tenantDigest(tenant)
+	standing := func(p *page) (valid, due bool) { return p.standing(digest[:], own, home, want, at) }
+	p, err := l.page(ctx, tenant, at, standing, func(p *page, now millis) (bool, error) {
+		return p.place(digest[:], own, home, want, now, l.settled(now))
+	})
+	if err != nil {
+		return Route{}, err
+	}
+	return p.route(digest[:], own, instant(stamp)), nil
+}
+
+// Unmoved reports that no tenant on the page has ever had a store of its own,
+// so a caller that serves it from this store can skip Route.
+func (t Terms) Unmoved() bool { return len(t.page.Placements) == 0 && t.page.Floor == 0 }
+
+// settled is the time by which every engine has seen what is written now.
+func (l *Ledger) settled(now millis) millis { return now + freshFor + length(l.config.Grace) }
+
+// page returns a copy of the tenant's page on which standing is valid.
+func (l *Ledger) page(ctx context.Context, tenant string, now millis, standing func(*page) (valid, due bool), change edit) (*page, error) {
+	if _, err := l.ID(ctx); err != nil {
+		return nil, err
+	}
+	c := l.cell(pageNumber(tenant))
+	if !c.used.Load() {
+		c.used.Store(true)
+	}
+	if known := c.copy.Load(); known != nil {
+		valid, due := standing(known.page)
+		fresh := known.freshAt(now)
+		// A page on a dead shard must not stall claims on the live ones, so once
+		// a read has failed the old copy serves while Run keeps trying.
+		if valid && (fresh && (!due || c.busy()) || c.failure.Load() != nil) {
+			return known.page, nil
+		}
+	}
+	return l.sync(ctx, c, change, func(known *snapshot) bool {
+		valid, due := standing(known.page)
+		return valid && !due && known.freshAt(now)
+	})
+}
+
+func pageNumber(tenant string) int {
+	if tenant == "" {
+		return 0
+	}
+	return 1 + int(xxhash.Sum64String(tenant)%tenantPages)
+}
+
+func (l *Ledger) cell(number int) *cell {
+	if c := l.cells[number].Load(); c != nil {
+		return c
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cells[number].Load() == nil {
+		c := newCell(number)
+		l.inUse = append(l.inUse, c)
+		l.cells[number].Store(c)
+	}
+	return l.cells[number].Load()
+}

@@ -1,0 +1,93 @@
+package ledger
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+const (
+	refreshEvery = 10 * time.Second
+	retryEvery   = time.Second
+
+	// A page that no request has used for this many rounds is left to go stale.
+	maxIdleRounds = 60
+
+	concurrentReads = 32
+)
+
+// Run keeps the pages in use fresh, so that requests need not, until ctx ends.
+func (l *Ledger) Run(ctx context.Context) {
+	rounds := time.NewTicker(refreshEvery)
+	defer rounds.Stop()
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-rounds.C:
+			l.refresh(ctx, l.active)
+		case <-retry:
+			retry = nil
+			l.refresh(ctx, (*cell).failing)
+		case <-l.wake:
+			if l.lost.Swap(false) {
+				l.refresh(ctx, func(*cell) bool { return true })
+			}
+		}
+		if retry == nil && slices.ContainsFunc(l.cellsInUse(), (*cell).failing) {
+			retry = time.After(retryEvery)
+		}
+	}
+}
+
+// Restore has Run write back whatever the store has lost. It does not block.
+func (l *Ledger) Restore() {
+	l.lost.Store(true)
+	l.nudge()
+}
+
+func (l *Ledger) nudge() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (c *cell) failing() bool { return c.failure.Load() != nil && c.copy.Load() != nil }
+
+func (l *Ledger) active(c *cell) bool {
+	c.idleRounds++
+	if c.used.Swap(false) || c == l.cell(0) {
+		c.idleRounds = 0
+	}
+	return c.idleRounds <= maxIdleRounds
+}
+
+func (l *Ledger) cellsInUse() []*cell {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.inUse // Only ever appended to.
+}
+
+func (l *Ledger) refresh(ctx context.Context, wanted func(*cell) bool) {
+	var reads errgroup.Group
+	reads.SetLimit(concurrentReads)
+	for _, c := range l.cellsInUse() {
+		if c.copy.Load() == nil || !wanted(c) {
+			continue
+		}
+		reads.Go(func() error {
+			select {
+			case c.turn <- struct{}{}:
+				defer func() { <-c.turn }()
+				_, _ = l.update(ctx, c, keepAsIs) // It reports its own failure.
+			case <-ctx.Done():
+			}
+			return nil
+		})
+	}
+	_ = reads.Wait()
+}
