@@ -1,0 +1,167 @@
+package httpguard_test
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/onceward/onceward/engine/dedupe"
+	"github.com/onceward/onceward/engine/httpguard"
+	"github.com/onceward/onceward/internal/servers/servertest"
+	"github.com/onceward/onceward/tiers"
+)
+
+func onceDedupe(t testing.TB, store tiers.Records, next http.Handler, options ...httpguard.Option) http.Handler {
+	t.Helper()
+	guard, err := dedupe.New(store, dedupe.WithWindow(10*time.Minute))
+	servertest.Require(t, err)
+	return httpguard.DuplicateSubmit(guard, append(options, onceQuiet)...)(next)
+}
+
+func TestDuplicateSubmitComparesRequests(t *testing.T) {
+	post := func(target, body string, headers ...string) *http.Request {
+		return onceRequest("POST", target, body, headers...)
+	}
+	from := func(address string, headers ...string) *http.Request {
+		r := post("/", "", headers...)
+		r.RemoteAddr = address
+		return r
+	}
+	const forwarded, proxy = "X-Forwarded-For", "10.0.0.1:80"
+	trusting := []httpguard.Option{httpguard.WithTrustedProxies("10.0.0.0/8")}
+	bySession := []httpguard.Option{httpguard.WithCaller(onceUser)}
+	byOrder := []httpguard.Option{httpguard.WithAction(func(r *http.Request) ([]string, error) {
+		return []string{"refund", r.PostFormValue("order")}, nil
+	})}
+	form := []string{"Content-Type", "application/x-www-form-urlencoded"}
+	upload := func() *http.Request {
+		body, contentType := onceMultipart("a", "1")
+		return post("/", body, "Content-Type", contentType)
+	}
+	for name, test := range map[string]struct {
+		first, second *http.Request
+		duplicate     bool
+		options       []httpguard.Option
+	}{
+		"identical":         {post("/a?b=1", "c"), post("/a?b=1", "c"), true, nil},
+		"boundary":          {upload(), upload(), true, nil},
+		"host spelling":     {post("http://Shop.test:80/", ""), post("http://shop.test/", ""), true, nil},
+		"DELETE":            {onceRequest("DELETE", "/", ""), onceRequest("DELETE", "/", ""), true, nil},
+		"GET":               {onceRequest("GET", "/", ""), onceRequest("GET", "/", ""), false, nil},
+		"method":            {post("/", ""), onceRequest("PUT", "/", ""), false, nil},
+		"host":              {post("http://a.test/", ""), post("http://b.test/", ""), false, nil},
+		"path":              {post("/a", ""), post("/b", ""), false, nil},
+		"query":             {post("/?a", ""), post("/?b", ""), false, nil},
+		"body":              {post("/", "a"), post("/", "b"), false, nil},
+		"port":              {from("192.0.2.1:1"), from("192.0.2.1:2"), true, nil},
+		"address":           {from("192.0.2.1:1"), from("192.0.2.2:1"), false, nil},
+		"credentials":       {from(proxy, "Authorization", "a"), from(proxy, "Authorization", "b"), false, nil},
+		"no proxy trusted":  {from(proxy, forwarded, "192.0.2.1"), from(proxy, forwarded, "192.0.2.2"), true, nil},
+		"trusted proxy":     {from(proxy, forwarded, "192.0.2.1"), from(proxy, forwarded, "192.0.2.2"), false, trusting},
+		"invented hop":      {from(proxy, forwarded, "192.0.2.1"), from(proxy, forwarded, "192.0.2.9, 192.0.2.1"), true, trusting},
+		"not from a proxy":  {from("192.0.2.1:1"), from("192.0.2.1:1", forwarded, "192.0.2.2"), true, trusting},
+		"session":           {from(proxy, "User", "a"), from(proxy, "User", "b"), false, bySession},
+		"session on a move": {from("192.0.2.1:1"), from("192.0.2.2:1"), true, bySession},
+		"same action":       {post("/a", "order=1&note=a", form...), post("/b", "order=1&note=b", form...), true, byOrder},
+		"another action":    {post("/", "order=1", form...), post("/", "order=2", form...), false, byOrder},
+		"chosen header": {
+			from(proxy, "Forwarded", "for=192.0.2.1"), from(proxy, "Forwarded", "for=192.0.2.2"), false,
+			append(trusting, httpguard.WithForwardedHeader("forwarded")),
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			handler := onceDedupe(t, onceStore(t), &onceCounter{}, test.options...)
+			if w := onceServe(handler, test.first); w.Code != 201 || int64(w.Body.Len()-len("run 1:")) != test.first.ContentLength {
+				t.Fatalf("the first request got %d %q", w.Code, w.Body)
+			}
+			if w := onceServe(handler, test.second); test.duplicate {
+				onceWantProblem(t, w, 409, "duplicate-submit")
+			} else if w.Code != 201 {
+				t.Errorf("the second request got %d %q", w.Code, w.Body)
+			}
+		})
+	}
+}
+
+func TestDuplicateSubmitWindowAndLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guard, err := dedupe.New(onceStore(t), dedupe.WithLimit(2))
+		servertest.Require(t, err)
+		protect := httpguard.DuplicateSubmit(guard, onceQuiet)
+		handler := protect(protect(&onceCounter{}))
+		onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 1:")
+		onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 2:")
+		time.Sleep(3500 * time.Millisecond)
+		w := onceServe(handler, onceRequest("POST", "/", ""))
+		onceWantProblem(t, w, 409, "duplicate-submit")
+		if got := w.Header().Get("Retry-After"); got != "7" {
+			t.Errorf("Retry-After is %q", got)
+		}
+		time.Sleep(7 * time.Second)
+		onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 3:")
+	})
+}
+
+func TestDuplicateSubmitIsTakenBackOnlyIfNothingHappened(t *testing.T) {
+	for name, test := range map[string]struct {
+		handler http.HandlerFunc
+		second  int
+	}{
+		"500":         {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) }, 409},
+		"429":         {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(429) }, 429},
+		"not applied": {func(w http.ResponseWriter, r *http.Request) { httpguard.NotApplied(r); w.WriteHeader(502) }, 502},
+	} {
+		store := onceStore(t)
+		handler := onceGuard(onceKeeper(t, store), onceDedupe(t, store, test.handler))
+		oncePost(handler, "first click", "")
+		if got := oncePost(handler, "second click", "").Code; got != test.second {
+			t.Errorf("%s: the second click got %d, want %d", name, got, test.second)
+		}
+	}
+}
+
+// Otherwise a client's automatic retry would make the duplicate once the window ends.
+func TestDoubleClickWithTwoKeysStaysRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := onceStore(t)
+		handler := onceGuard(onceKeeper(t, store), onceDedupe(t, store, &onceCounter{}))
+		onceWantRun(t, oncePost(handler, "first", ""), "run 1:")
+		onceWantReplay(t, oncePost(handler, "first", ""), "run 1:")
+		for range 2 {
+			w := oncePost(handler, "second", "")
+			onceWantProblem(t, w, 409, "duplicate-submit")
+			if w.Header().Get("Retry-After") != "" {
+				t.Error("the client is invited to retry")
+			}
+			time.Sleep(time.Hour)
+		}
+	})
+}
+
+func TestDuplicateSubmitRefusals(t *testing.T) {
+	var counter onceCounter
+	nobody := onceDedupe(t, onceStore(t), &counter, httpguard.WithCaller(onceUser))
+	onceWantProblem(t, onceServe(nobody, onceRequest("POST", "/", "", "User", "")), 401, "caller-unknown")
+	nothing := onceDedupe(t, onceStore(t), &counter, httpguard.WithAction(func(*http.Request) ([]string, error) { return nil, errors.New("no order") }))
+	onceWantProblem(t, onceServe(nothing, onceRequest("POST", "/", "")), 400, "action-unknown")
+
+	page := onceDedupe(t, onceStore(t), &counter, httpguard.WithRefusalHandler(func(w http.ResponseWriter, _ *http.Request, refusal httpguard.Refusal) {
+		_, _ = fmt.Fprint(w, refusal.Status, " ", refusal.Type, " ", refusal.RetryAfter > 0)
+	}))
+	onceWantRun(t, onceServe(page, onceRequest("POST", "/", "")), "run 1:")
+	onceWantRun(t, onceServe(page, onceRequest("POST", "/", "")), "409 urn:onceward:problem:duplicate-submit true")
+}
+
+func TestDuplicateSubmitLeavesResponsesAlone(t *testing.T) {
+	onceEachProtocol(t, func(t *testing.T, start func(http.Handler) onceServer) {
+		for name, behave := range onceBehaviours {
+			want, _ := onceObserve(t, start(behave))
+			if got, _ := onceObserve(t, start(onceDedupe(t, onceStore(t), behave))); got != want {
+				t.Errorf("%s:\n got %.400q\nwant %.400q", name, got, want)
+			}
+		}
+	})
+}

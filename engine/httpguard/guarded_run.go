@@ -1,0 +1,98 @@
+package httpguard
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/onceward/onceward/engine/dedupe"
+	"github.com/onceward/onceward/engine/httpguard/internal/recording"
+	"github.com/onceward/onceward/engine/idempotency"
+)
+
+// guardedRun is a handler's turn under Idempotency or DuplicateSubmit.
+type guardedRun struct {
+	outer *guardedRun
+
+	// One of these let the request in.
+	keeper *idempotency.Keeper
+	guard  *dedupe.Guard
+
+	requestURI string
+	key        string
+	notApplied atomic.Bool
+}
+
+type guardedRunKey struct{}
+
+func guardedRunFrom(ctx context.Context) *guardedRun {
+	run, _ := ctx.Value(guardedRunKey{}).(*guardedRun)
+	return run
+}
+
+// guardedRunOf leaves out the run of a handler that merely dispatched r with its own
+// context, as a batch endpoint does. That r had no effect says nothing of the batch.
+func guardedRunOf(r *http.Request) *guardedRun {
+	if run := guardedRunFrom(r.Context()); run != nil && run.requestURI == r.RequestURI {
+		return run
+	}
+	return nil
+}
+
+// NotApplied declares that the request being served has had no effect, so that it
+// may run again: [Idempotency] frees the key and stores nothing, and [DuplicateSubmit]
+// takes the attempt back. Call it before the handler returns, and only when sure. After
+// a timeout, nobody is. Outside those two it does nothing.
+func NotApplied(r *http.Request) {
+	if r == nil {
+		return
+	}
+	for run := guardedRunOf(r); run != nil; run = run.outer {
+		run.notApplied.Store(true)
+	}
+}
+
+// IdempotencyKeyFrom returns the key, without quotes, under which [Idempotency] is
+// running the request with this context. Keys are unique only within a caller's scope.
+func IdempotencyKeyFrom(ctx context.Context) (key string, ok bool) {
+	for run := guardedRunFrom(ctx); run != nil; run = run.outer {
+		if run.keeper != nil {
+			return run.key, true
+		}
+	}
+	return "", false
+}
+
+// serve runs next with ctx, and returns what it answered.
+func (g *guardedRun) serve(ctx context.Context, next http.Handler, recorder *recording.Recorder, r *http.Request) (response *recording.Response, complete bool) {
+	g.outer, g.requestURI = guardedRunOf(r), r.RequestURI
+	inner := r.WithContext(recorder.Watch(context.WithValue(ctx, guardedRunKey{}, g)))
+	defer handBack(r, inner)
+	next.ServeHTTP(recorder.Writer(), inner)
+	return recorder.Finish()
+}
+
+// freed reports whether the run is known to have had no effect.
+func (g *guardedRun) freed(c *config, response *recording.Response) bool {
+	return g.notApplied.Load() || slices.Contains(c.freeingStatuses, response.Status())
+}
+
+// handBack shows outer middleware what would have been written to its own request, had
+// that not been copied. The server, too, looks there for temporary files to remove.
+func handBack(outer, inner *http.Request) {
+	if inner.Form != nil || inner.MultipartForm != nil {
+		outer.Form, outer.PostForm, outer.MultipartForm = inner.Form, inner.PostForm, inner.MultipartForm
+	}
+	if inner.Pattern == outer.Pattern {
+		return
+	}
+	outer.Pattern = inner.Pattern
+	for segment := range strings.SplitSeq(inner.Pattern, "/") {
+		if name, wild := strings.CutPrefix(segment, "{"); wild && name != "$}" {
+			name = strings.TrimRight(name, ".}")
+			outer.SetPathValue(name, inner.PathValue(name))
+		}
+	}
+}

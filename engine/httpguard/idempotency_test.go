@@ -1,0 +1,292 @@
+package httpguard_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/onceward/onceward/engine/httpguard"
+	"github.com/onceward/onceward/engine/idempotency"
+)
+
+func TestIdempotencyGuardsChosenMethods(t *testing.T) {
+	for _, test := range []struct {
+		method  string
+		options []httpguard.Option
+		runs    int64
+	}{
+		{"POST", nil, 1}, {"PATCH", nil, 1}, {"post", nil, 1}, {"GET", nil, 2}, {"PUT", nil, 2}, {"DELETE", nil, 2},
+		{"DELETE", []httpguard.Option{httpguard.WithMethods(" delete ")}, 1},
+		{"POST", []httpguard.Option{httpguard.WithMethods("PUT")}, 2},
+		{"HEAD", []httpguard.Option{httpguard.WithMethods("HEAD")}, 1},
+	} {
+		var counter onceCounter
+		handler := onceInMemory(t, &counter, test.options...)
+		for range 2 {
+			if w := onceServe(handler, onceRequest(test.method, "/", "", "Idempotency-Key", "k")); w.Code != http.StatusCreated {
+				t.Errorf("%s: status %d", test.method, w.Code)
+			}
+		}
+		if got := counter.runs.Load(); got != test.runs {
+			t.Errorf("%s with %d options ran %d times, want %d", test.method, len(test.options), got, test.runs)
+		}
+	}
+}
+
+func TestIdempotencyWithoutAKey(t *testing.T) {
+	handler := onceInMemory(t, &onceCounter{})
+	onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 1:")
+	onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 2:")
+
+	required := onceInMemory(t, &onceCounter{}, httpguard.WithRequiredKey(), httpguard.WithKeyHeader("x-request-key"))
+	onceWantProblem(t, oncePost(required, "in the wrong header", ""), 400, "idempotency-key-missing")
+	onceWantRun(t, onceServe(required, onceRequest("GET", "/", "")), "run 1:")
+	onceWantRun(t, onceServe(required, onceRequest("POST", "/", "", "X-Request-Key", "k")), "run 2:")
+	onceWantReplay(t, onceServe(required, onceRequest("POST", "/", "", "X-Request-Key", "k")), "run 2:")
+}
+
+func TestIdempotencyKeySpellings(t *testing.T) {
+	var seen string
+	var counter onceCounter
+	handler := onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		seen, _ = httpguard.IdempotencyKeyFrom(r.Context())
+		counter.ServeHTTP(w, r)
+	}))
+	longest := strings.Repeat("k", 255)
+	onceWantRun(t, oncePost(handler, `"`+longest+`"`, ""), "run 1:")
+	if seen != longest {
+		t.Errorf("the handler saw key %q", seen)
+	}
+	onceWantReplay(t, oncePost(handler, longest, ""), "run 1:")
+	onceWantRun(t, oncePost(handler, strings.ToUpper(longest), ""), "run 2:")
+	for _, key := range []string{"", `""`, `"open`, longest + "k", "clé"} {
+		onceWantProblem(t, oncePost(handler, key, ""), 400, "idempotency-key-malformed")
+	}
+	onceWantProblem(t, oncePost(handler, "a", "", "Idempotency-Key", "b"), 400, "idempotency-key-malformed")
+}
+
+func TestIdempotencyRefusesAnUnknownCaller(t *testing.T) {
+	for _, test := range []struct {
+		name    string
+		err     error
+		status  int
+		problem string
+	}{
+		{"", nil, 401, "caller-unknown"},
+		{"alice", errors.New("bad password hunter2"), 401, "caller-unknown"},
+		{"", fmt.Errorf("sessions: %w", idempotency.ErrUnavailable), 503, "unavailable"},
+		{strings.Repeat("n", 5000), nil, 500, "misconfigured"},
+	} {
+		var counter onceCounter
+		scope := func(*http.Request) (string, error) { return test.name, test.err }
+		w := oncePost(httpguard.Idempotency(onceKeeper(t, onceStore(t)), scope, onceQuiet)(&counter), "k", "")
+		onceWantProblem(t, w, test.status, test.problem)
+		if counter.runs.Load() != 0 || strings.Contains(w.Body.String(), "hunter2") {
+			t.Errorf("ran %d times and answered %s", counter.runs.Load(), w.Body)
+		}
+	}
+}
+
+// onceMultipart returns a form with a fresh boundary. A name that starts with @ is a file.
+func onceMultipart(fields ...string) (body, contentType string) {
+	var buffer bytes.Buffer
+	form := multipart.NewWriter(&buffer)
+	for i := 0; i < len(fields); i += 2 {
+		if name, isFile := strings.CutPrefix(fields[i], "@"); isFile {
+			file, _ := form.CreateFormFile(name, name+".bin")
+			_, _ = io.WriteString(file, fields[i+1])
+		} else {
+			_ = form.WriteField(name, fields[i+1])
+		}
+	}
+	_ = form.Close()
+	return buffer.String(), form.FormDataContentType()
+}
+
+func TestIdempotencyComparesRequests(t *testing.T) {
+	type request struct{ method, target, contentType, body string }
+	asJSON := func(body string) request { return request{"POST", "/", "application/json", body} }
+	asForm := func(body string) request { return request{"POST", "/", "application/x-www-form-urlencoded", body} }
+	to := func(target string) request { return request{method: "POST", target: target} }
+	asParts := func(fields ...string) request {
+		body, contentType := onceMultipart(fields...)
+		return request{"POST", "/", contentType, body}
+	}
+	exact, unchecked := httpguard.WithExactBodies(), httpguard.WithoutBodyCheck()
+	for name, test := range map[string]struct {
+		first, second request
+		same          bool
+		option        httpguard.Option
+	}{
+		"method":           {to("/"), request{method: "PATCH", target: "/"}, false, onceQuiet},
+		"path":             {to("/a"), to("/b"), false, onceQuiet},
+		"query":            {to("/?a=1"), to("/?a=2"), false, onceQuiet},
+		"query order":      {to("/?a=1&b=x+y"), to("/?b=x%20y&a=1"), true, onceQuiet},
+		"another instance": {to("http://one.test/a"), to("http://two.test/a"), true, onceQuiet},
+		"JSON spelling":    {asJSON(`{"a":1,"b":2}`), asJSON(`{ "b":2, "a":1 }`), true, onceQuiet},
+		"JSON exactly":     {asJSON(`{"a":1,"b":2}`), asJSON(`{ "b":2, "a":1 }`), false, exact},
+		"large ids":        {asJSON(`{"id":30000000000000000001}`), asJSON(`{"id":30000000000000000002}`), false, onceQuiet},
+		"broken JSON":      {asJSON(`{"a":1`), asJSON(`{"a":2`), false, onceQuiet},
+		"form order":       {asForm("a=1&b=2"), asForm("b=2&a=1"), true, onceQuiet},
+		"form value":       {asForm("a=1"), asForm("a=2"), false, onceQuiet},
+		"boundary":         {asParts("a", "1", "@f", "x"), asParts("a", "1", "@f", "x"), true, onceQuiet},
+		"boundary exactly": {asParts("a", "1"), asParts("a", "1"), true, exact},
+		"file":             {asParts("@f", "x"), asParts("@f", "y"), false, onceQuiet},
+		"unchecked body":   {asForm("a=1"), asForm("a=2"), true, unchecked},
+		"unchecked path":   {to("/a"), to("/b"), false, unchecked},
+	} {
+		t.Run(name, func(t *testing.T) {
+			handler := onceInMemory(t, &onceCounter{}, test.option)
+			build := func(r request) *http.Request {
+				return onceRequest(r.method, r.target, r.body, "Content-Type", r.contentType, "Idempotency-Key", "k")
+			}
+			onceWantRun(t, onceServe(handler, build(test.first)), "run 1:"+test.first.body)
+			if w := onceServe(handler, build(test.second)); test.same {
+				onceWantReplay(t, w, "run 1:"+test.first.body)
+			} else {
+				onceWantProblem(t, w, 422, "idempotency-key-reused")
+			}
+		})
+	}
+}
+
+func TestIdempotencySeesThePathBeforeStripPrefix(t *testing.T) {
+	guarded := onceInMemory(t, &onceCounter{})
+	mux := http.NewServeMux()
+	mux.Handle("/live/", http.StripPrefix("/live", guarded))
+	mux.Handle("/test/", http.StripPrefix("/test", guarded))
+	onceWantRun(t, onceServe(mux, onceRequest("POST", "/test/pay", "", "Idempotency-Key", "k")), "run 1:")
+	onceWantProblem(t, onceServe(mux, onceRequest("POST", "/live/pay", "", "Idempotency-Key", "k")), 422, "idempotency-key-reused")
+}
+
+func TestIdempotencyAfterMiddlewareHasReadTheBody(t *testing.T) {
+	guarded := onceInMemory(t, &onceCounter{})
+	parsing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.FormValue("csrf")
+		guarded.ServeHTTP(w, r)
+	})
+	const form = "application/x-www-form-urlencoded"
+	onceWantRun(t, oncePost(parsing, "form", "amount=10", "Content-Type", form), "run 1:")
+	onceWantReplay(t, oncePost(parsing, "form", "amount=10", "Content-Type", form), "run 1:")
+	onceWantProblem(t, oncePost(parsing, "form", "amount=99", "Content-Type", form), 422, "idempotency-key-reused")
+
+	for i, content := range []string{"x", "x", "y"} {
+		body, contentType := onceMultipart("@f", content)
+		if got, want := oncePost(parsing, "upload", body, "Content-Type", contentType).Code, []int{201, 201, 422}[i]; got != want {
+			t.Errorf("upload %d: status %d, want %d", i, got, want)
+		}
+	}
+
+	draining := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		guarded.ServeHTTP(w, r)
+	})
+	onceWantProblem(t, oncePost(draining, "drained", "amount=10"), 500, "misconfigured")
+}
+
+func TestIdempotencyStoresFailuresUnlessNothingHappened(t *testing.T) {
+	for _, test := range []struct {
+		status     int
+		notApplied bool
+		option     httpguard.Option
+		runs       int
+	}{
+		{400, false, onceQuiet, 1}, {404, false, onceQuiet, 1}, {500, false, onceQuiet, 1}, {503, false, onceQuiet, 1},
+		{401, false, onceQuiet, 2}, {403, false, onceQuiet, 2}, {429, false, onceQuiet, 2},
+		{503, true, onceQuiet, 2}, {200, true, onceQuiet, 2},
+		{400, false, httpguard.WithFreeingStatuses(400), 2}, {403, false, httpguard.WithFreeingStatuses(), 1},
+		{429, false, httpguard.WithMaxResponseBytes(1), 2},
+	} {
+		runs := 0
+		handler := onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			runs++
+			http.Error(w, "no", test.status)
+			if test.notApplied {
+				httpguard.NotApplied(r)
+			}
+		}), test.option)
+		first, second := oncePost(handler, "k", ""), oncePost(handler, "k", "")
+		if runs != test.runs || first.Code != test.status || second.Code != test.status || second.Body.String() != "no\n" {
+			t.Errorf("%+v: ran %d times, answered %d and %d", test, runs, first.Code, second.Code)
+		}
+	}
+}
+
+func TestNotAppliedInASubrequestLeavesTheBatchStored(t *testing.T) {
+	runs := 0
+	handler := onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		runs++
+		httpguard.NotApplied(onceRequest("POST", "/item", "").WithContext(r.Context()))
+		httpguard.NotApplied(nil)
+		_, _ = fmt.Fprint(w, runs)
+	}))
+	onceWantRun(t, oncePost(handler, "k", ""), "1")
+	onceWantReplay(t, oncePost(handler, "k", ""), "1")
+}
+
+func TestIdempotencyLimitsRequests(t *testing.T) {
+	handler := onceInMemory(t, &onceCounter{}, httpguard.WithMaxRequestBytes(4))
+	onceWantProblem(t, oncePost(handler, "k", "12345"), 413, "request-too-large")
+	unsized := onceRequest("POST", "/pay", "12345", "Idempotency-Key", "k")
+	unsized.ContentLength = -1
+	onceWantProblem(t, onceServe(handler, unsized), 413, "request-too-large")
+	onceWantRun(t, oncePost(handler, "k", "1234"), "run 1:1234")
+}
+
+func TestOversizedResponseNeverRunsTwice(t *testing.T) {
+	big := strings.Repeat("x", 2000)
+	for name, respond := range map[string]func(http.ResponseWriter){
+		"body":    func(w http.ResponseWriter) { _, _ = io.WriteString(w, big[:600]); _, _ = io.WriteString(w, big[600:]) },
+		"header":  func(w http.ResponseWriter) { w.Header().Set("Big", big) },
+		"trailer": func(w http.ResponseWriter) { w.WriteHeader(200); w.Header().Set(http.TrailerPrefix+"Big", big) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			runs := 0
+			keeper := onceKeeper(t, onceStore(t), idempotency.WithRerun())
+			handler := onceGuard(keeper, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				runs++
+				respond(w)
+			}), httpguard.WithMaxResponseBytes(1000))
+			if w := oncePost(handler, "k", ""); !strings.Contains(fmt.Sprint(w.Header(), w.Body), big) {
+				t.Error("the first client did not get the whole response")
+			}
+			onceWantProblem(t, oncePost(handler, "k", ""), 410, "response-not-kept")
+			if runs != 1 {
+				t.Errorf("ran %d times", runs)
+			}
+		})
+	}
+}
+
+func TestCookiesAreStoredOnlyOnRequest(t *testing.T) {
+	login := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.SetCookie(w, &http.Cookie{Name: "session", Value: "secret"})
+		w.Header()["set-cookie"] = []string{"raw=secret"} //nolint:staticcheck // Handlers do write to the map directly.
+	})
+	for stored, option := range map[bool]httpguard.Option{false: onceQuiet, true: httpguard.WithStoredCookies()} {
+		keeper := onceKeeper(t, onceStore(t))
+		handler := onceGuard(keeper, login, option)
+		first, second := oncePost(handler, "k", ""), oncePost(handler, "k", "")
+		status, err := keeper.Inspect(t.Context(), "alice", "k")
+		if err != nil || status.State != idempotency.Done {
+			t.Fatal(status.State, err)
+		}
+		if first.Header().Get("Set-Cookie") != "session=secret" ||
+			(second.Header().Get("Set-Cookie") == "session=secret") != stored ||
+			bytes.Contains(status.Value, []byte("secret")) != stored {
+			t.Errorf("stored=%v: first %v, second %v, record %q", stored, first.Header(), second.Header(), status.Value)
+		}
+	}
+}
+
+func TestRouteWrappedTwiceRunsOnce(t *testing.T) {
+	keeper := onceKeeper(t, onceStore(t))
+	handler := onceGuard(keeper, onceGuard(keeper, &onceCounter{}, httpguard.WithRequiredKey()))
+	onceWantRun(t, oncePost(handler, "k", "x"), "run 1:x")
+	onceWantReplay(t, oncePost(handler, "k", "x"), "run 1:x")
+}

@@ -1,0 +1,123 @@
+package fields_test
+
+import (
+	"fmt"
+	"net/http"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/onceward/onceward/engine/httpguard/internal/fields"
+)
+
+func ExampleIdempotencyKey() {
+	fmt.Println(fields.IdempotencyKey([]string{`"order-1"`}))
+	fmt.Println(fields.IdempotencyKey([]string{`"order-1`}))
+	// Output:
+	// order-1 <nil>
+	//  the key begins with a quote but is not one quoted string
+}
+
+func quoted(key string) string {
+	return `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(key) + `"`
+}
+
+func TestIdempotencyKey(t *testing.T) {
+	escapes := strings.Repeat(`\`, 255)
+	for line, want := range map[string]string{
+		"abc": "abc", ` "abc"	`: "abc", `"abc";v=1`: "abc", "123": "123", "a b,c;d=?": "a b,c;d=?",
+		`"a\"b"`: `a"b`, `a"b`: `a"b`, quoted(escapes): escapes,
+		"": "", " ": "", `""`: "", `" "`: "", `"`: "", `"a" b`: "", `"a", "b"`: "", `"a\n"`: "", "a\x00": "", "a\tb": "", "é": "",
+		escapes + "x": "", quoted(escapes + "x"): "",
+	} {
+		if got, err := fields.IdempotencyKey([]string{line}); got != want || (err == nil) != (want != "") {
+			t.Errorf("%q: got %q, %v; want %q", line, got, err, want)
+		}
+	}
+	if got, err := fields.IdempotencyKey([]string{"a", `"a"`}); got != "a" || err != nil {
+		t.Errorf("one key sent twice: got %q, %v", got, err)
+	}
+}
+
+func FuzzIdempotencyKey(f *testing.F) {
+	for _, seed := range []string{"a", `"a\"b";p=1`, `"a";p=%"`, `"a";p=@`, `"a";p=:`, `"`} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, line string) {
+		key, err := fields.IdempotencyKey([]string{line})
+		if err != nil {
+			return
+		}
+		again, err := fields.IdempotencyKey([]string{quoted(key)})
+		if key == "" || len(key) > fields.MaxKeyLength || again != key {
+			t.Fatalf("%q gave %q, and quoted %q, %v", line, key, again, err)
+		}
+	})
+}
+
+func client(t testing.TB, peer, header string, lines ...string) string {
+	t.Helper()
+	proxies := fields.Proxies{Header: header}
+	for _, text := range []string{" 10.1.2.3/8 ", "fd00::1", "::ffff:172.16.0.0/108"} {
+		network, err := fields.ParseNetwork(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		proxies.Networks = append(proxies.Networks, network)
+	}
+	return proxies.Client(&http.Request{RemoteAddr: peer, Header: http.Header{header: lines}})
+}
+
+func TestClient(t *testing.T) {
+	const list, standard, proxy = "X-Forwarded-For", "Forwarded", "10.0.0.1:80"
+	for _, test := range []struct{ peer, header, lines, want string }{
+		{"192.0.2.1:5", list, "192.0.2.2", "192.0.2.1"},
+		{"@", list, "192.0.2.2", "@"},
+		{proxy, list, "", "10.0.0.1"},
+		{proxy, list, "192.0.2.9, 192.0.2.1:443 ,, 10.0.0.2", "192.0.2.1"},
+		{proxy, list, "192.0.2.9\n192.0.2.1\n172.16.0.1", "192.0.2.1"},
+		{proxy, list, "192.0.2.9, unknown", "10.0.0.1"},
+		{proxy, list, "192.0.2.9" + strings.Repeat(",10.0.0.2", 100), "10.0.0.2"},
+		{"[::ffff:10.0.0.1]:80", list, "2001:DB8:0::1", "2001:db8::1"},
+		{"[fd00::1%eth0]:80", list, "[2001:db8::1]", "2001:db8::1"},
+		{proxy, standard, `for=192.0.2.9, proto=https; For="[2001:db8::1]:4711"`, "2001:db8::1"},
+		{proxy, standard, `for="192.0.2.9, for=192.0.2.1`, "192.0.2.1"},
+		{proxy, standard, "for=192.0.2.9, by=10.0.0.1", "10.0.0.1"},
+	} {
+		if got := client(t, test.peer, test.header, strings.Split(test.lines, "\n")...); got != test.want {
+			t.Errorf("%+v: got %s", test, got)
+		}
+	}
+}
+
+// Whatever a client writes in the header, the address that the proxy appends decides.
+func FuzzClient(f *testing.F) {
+	f.Add("192.0.2.9, 10.0.0.1")
+	f.Add(`for="[::1`)
+	f.Fuzz(func(t *testing.T, written string) {
+		for header, appended := range map[string]string{"X-Forwarded-For": ", 192.0.2.1", "Forwarded": ", for=192.0.2.1"} {
+			if got := client(t, "10.0.0.1:80", header, written+appended); got != "192.0.2.1" {
+				t.Fatalf("%s: got %s", header, got)
+			}
+			if _, err := netip.ParseAddr(client(t, "10.0.0.1:80", header, written)); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
+// Parameters go to a parser with many branches, each of which can meet the end of the line.
+func TestEveryShortParameterIsIgnoredOrRefused(t *testing.T) {
+	var try func(line string, depth int)
+	try = func(line string, depth int) {
+		if key, err := fields.IdempotencyKey([]string{line}); err == nil && key != "k" {
+			t.Errorf("%q gave %q", line, key)
+		}
+		for _, c := range `%"@:?-.1a\;=` {
+			if depth > 0 {
+				try(line+string(c), depth-1)
+			}
+		}
+	}
+	try(`"k";p=`, 5)
+}

@@ -1,0 +1,73 @@
+// Package fields parses request headers: [IdempotencyKey] reads the key, and
+// [Proxies.Client] finds the client's address behind trusted proxies.
+package fields
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/dunglas/httpsfv"
+)
+
+// MaxKeyLength is the most characters that an idempotency key has, without its quotes.
+const MaxKeyLength = 255
+
+// maxKeyField leaves room for a key of nothing but escapes, and a few parameters.
+const maxKeyField = 4 * MaxKeyLength
+
+// These are shown to the client, so they never quote the key.
+var (
+	errKeyEmpty      = errors.New("the key is empty")
+	errKeyLong       = errors.New("the key is longer than 255 characters")
+	errKeyCharacters = errors.New("the key has a character that is not printable ASCII")
+	errKeyQuotes     = errors.New("the key begins with a quote but is not one quoted string")
+	errKeySeveral    = errors.New("the request has several different keys")
+)
+
+// IdempotencyKey returns the key in the lines of a header, or "" if there are none.
+// A key is a Structured Field string, as the IETF draft has it, or bare, as Stripe's
+// clients send it.
+func IdempotencyKey(lines []string) (string, error) {
+	var first string
+	for i, line := range lines {
+		key, err := parseKey(strings.Trim(line, " \t"))
+		switch {
+		case err != nil:
+			return "", err
+		case i > 0 && key != first:
+			return "", errKeySeveral
+		}
+		first = key
+	}
+	return first, nil
+}
+
+func parseKey(key string) (string, error) {
+	if len(key) > maxKeyField {
+		return "", errKeyLong
+	}
+	if strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }) {
+		return "", errKeyCharacters
+	}
+	if strings.HasPrefix(key, `"`) {
+		item, err := httpsfv.UnmarshalItem([]string{key})
+		if err != nil {
+			return "", errKeyQuotes
+		}
+		key, _ = item.Value.(string)
+	}
+	switch {
+	case strings.TrimSpace(key) == "":
+		return "", errKeyEmpty
+	case len(key) > MaxKeyLength:
+		return "", errKeyLong
+	}
+	return key, nil
+}
+
+// IsToken reports whether name can be the name of a header or a method.
+func IsToken(name string) bool {
+	return name != "" && !strings.ContainsFunc(name, func(c rune) bool {
+		return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
+	})
+}

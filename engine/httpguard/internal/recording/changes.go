@@ -1,0 +1,116 @@
+package recording
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// Verb is what a handler did to a header field.
+type Verb uint8
+
+// The values are stored, so they never change.
+const (
+	// Set replaces the field. With no values it suppresses one that the server would add.
+	Set Verb = 1
+	// Add appends to whatever middleware has put in the field.
+	Add Verb = 2
+	// Delete removes the field.
+	Delete Verb = 3
+)
+
+// Change is one edit of a header. Keeping edits instead of fields leaves the
+// request ids and CORS headers of outer middleware to each request.
+type Change struct {
+	Verb   Verb
+	Name   string
+	Values []string
+}
+
+// Changes returns the edits that turn before into after, sorted by name.
+func Changes(before, after http.Header) []Change {
+	var changes []Change
+	for name, values := range after {
+		old, existed := before[name]
+		switch {
+		case existed && slices.Equal(old, values):
+		case len(values) > len(old) && slices.Equal(old, values[:len(old)]) && (len(old) > 0 || accumulates(name)):
+			changes = append(changes, Change{Add, name, slices.Clone(values[len(old):])})
+		default:
+			changes = append(changes, Change{Set, name, slices.Clone(values)})
+		}
+	}
+	for name := range before {
+		if _, kept := after[name]; !kept {
+			changes = append(changes, Change{Verb: Delete, Name: name})
+		}
+	}
+	slices.SortFunc(changes, func(a, b Change) int { return strings.Compare(a.Name, b.Name) })
+	return changes
+}
+
+// accumulates reports whether several layers each add their own values to a field.
+// When such a field starts out empty Add looks like Set, but on a retry it may not.
+func accumulates(name string) bool {
+	switch name {
+	case "Vary", "Set-Cookie", "Link", "Trailer", "Server-Timing":
+		return true
+	}
+	return false
+}
+
+func apply(header http.Header, changes []Change) {
+	for _, change := range changes {
+		switch change.Verb {
+		case Set:
+			header[change.Name] = change.Values
+		case Add:
+			header[change.Name] = append(slices.Clip(header[change.Name]), change.Values...)
+		case Delete:
+			delete(header, change.Name)
+		}
+	}
+}
+
+func setsCookie(change Change) bool {
+	return strings.EqualFold(strings.TrimPrefix(change.Name, http.TrailerPrefix), "Set-Cookie")
+}
+
+// trailerFields returns the fields of header that go out as trailers, given the
+// values of the Trailer header.
+func trailerFields(header http.Header, declared []string) http.Header {
+	var fields http.Header
+	take := func(name string) {
+		if values, ok := header[name]; ok {
+			if fields == nil {
+				fields = http.Header{}
+			}
+			fields[name] = slices.Clone(values)
+		}
+	}
+	for _, list := range declared {
+		for name := range strings.SplitSeq(list, ",") {
+			take(http.CanonicalHeaderKey(strings.TrimSpace(name)))
+		}
+	}
+	for name := range header {
+		if strings.HasPrefix(name, http.TrailerPrefix) {
+			take(name)
+		}
+	}
+	return fields
+}
+
+// sizeOf is what changes count against the limit: their text, and a little for
+// each piece, so that empty pieces cannot pile up for free.
+func sizeOf(changes []Change) int {
+	const perPiece = 8
+	size := 0
+	for _, change := range changes {
+		size += len(change.Name) + perPiece
+		for _, value := range change.Values {
+			size += len(value) + perPiece
+		}
+	}
+	return size
+}

@@ -1,0 +1,272 @@
+package recording
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+)
+
+// patience is how long a handler is left to write on, unaware that its client has
+// gone. It is enough to finish a response, and lets an endless stream end.
+const patience = 2 * time.Second
+
+// Settings says what a Recorder keeps.
+type Settings struct {
+	// Limit bounds headers, body and trailers together. With zero, only the status
+	// is noted and the handler sees every error.
+	Limit int
+
+	// Cookies keeps Set-Cookie.
+	Cookies bool
+
+	// Patient hides a lost client from the handler for as long as Limit lasts.
+	Patient bool
+}
+
+// Recorder passes everything on at once and keeps a copy. Like the writer that it
+// wraps, it is not safe for concurrent use.
+type Recorder struct {
+	w        http.ResponseWriter
+	settings Settings
+	headOnly bool
+	watch    watch
+
+	response Response
+	size     int
+
+	// baseline is the header as others last left it.
+	baseline http.Header
+
+	// These are fixed when the response begins.
+	begun            bool
+	beganInTime      bool
+	declaredLength   int64
+	declaredTrailers []string
+	earlyTrailers    http.Header
+
+	writes  int
+	written int64
+
+	lostAt      time.Time
+	ownDeadline atomic.Bool
+	sawError    bool
+}
+
+// New starts recording the response to a request with the given method.
+func New(w http.ResponseWriter, method string, settings Settings) *Recorder {
+	r := &Recorder{w: w, settings: settings, headOnly: method == http.MethodHead, declaredLength: -1}
+	r.response.Kind = Whole
+	if r.reserve(1) {
+		r.rebase()
+	}
+	return r
+}
+
+func (r *Recorder) rebase() {
+	r.baseline = nil
+	if header := r.w.Header(); len(header) > 0 {
+		r.baseline = header.Clone()
+	}
+}
+
+func (r *Recorder) keeping() bool { return r.response.Kind == Whole }
+
+// reserve reports whether n more bytes can be kept, and gives up for good if not.
+func (r *Recorder) reserve(n int) bool {
+	if r.keeping() && n > r.settings.Limit-r.size {
+		r.discard(TooLarge)
+	}
+	if r.keeping() {
+		r.size += n
+	}
+	return r.keeping()
+}
+
+func (r *Recorder) discard(why Kind) {
+	r.response = Response{Kind: why, Head: Head{Status: r.response.Head.Status}}
+}
+
+// changes must be called before the writer underneath acts on the header, since
+// what that adds, such as Content-Encoding, does not describe the bytes kept here.
+func (r *Recorder) changes(before, after http.Header) []Change {
+	if !r.keeping() {
+		return nil
+	}
+	changes := Changes(before, after)
+	if !r.settings.Cookies {
+		changes = slices.DeleteFunc(changes, setsCookie)
+	}
+	if !r.reserve(sizeOf(changes)) {
+		return nil
+	}
+	return changes
+}
+
+// begin notes the final status, which is zero if it is only implied.
+func (r *Recorder) begin(status int) {
+	if r.begun {
+		return
+	}
+	r.begun, r.beganInTime = true, !r.watch.ended()
+	r.watch.responding.Store(true)
+
+	header := r.w.Header()
+	changes := r.changes(r.baseline, header)
+	r.response.Head = Head{status, changes}
+	r.declaredTrailers = slices.Clone(header["Trailer"])
+	r.earlyTrailers = trailerFields(header, r.declaredTrailers)
+	if declared := header.Get("Content-Length"); declared != "" {
+		if length, err := strconv.ParseInt(declared, 10, 64); err == nil {
+			r.declaredLength = length
+		}
+	}
+}
+
+// Header returns the header of the writer underneath.
+func (r *Recorder) Header() http.Header { return r.w.Header() }
+
+// WriteHeader notes the status and passes it on.
+func (r *Recorder) WriteHeader(status int) {
+	switch {
+	case r.begun || status < 100 || status > 999:
+		// The server has its own answer to these mistakes.
+	case isInterim(status):
+		changes := r.changes(r.baseline, r.w.Header())
+		if r.reserve(8) {
+			r.response.Interim = append(r.response.Interim, Head{status, changes})
+			defer r.rebase()
+		}
+	default:
+		r.begin(status)
+		if status == http.StatusSwitchingProtocols {
+			r.discard(Hijacked)
+		}
+	}
+	r.w.WriteHeader(status)
+}
+
+// Write keeps p and passes it on.
+func (r *Recorder) Write(p []byte) (int, error) {
+	if !keep(r, p) {
+		return r.w.Write(p)
+	}
+	n, err := r.w.Write(p)
+	if r.hides(err) {
+		return len(p), nil
+	}
+	return n, err
+}
+
+// WriteString is Write without a conversion.
+func (r *Recorder) WriteString(s string) (int, error) {
+	if !keep(r, s) {
+		return io.WriteString(r.w, s)
+	}
+	n, err := io.WriteString(r.w, s)
+	if r.hides(err) {
+		return len(s), nil
+	}
+	return n, err
+}
+
+// keep reports false for a write that HTTP does not allow, whose error is the handler's to see.
+func keep[Text string | []byte](r *Recorder, text Text) bool {
+	r.begin(0)
+	if !allowsBody(r.response.Status()) || r.response.Kind == Hijacked {
+		return false
+	}
+	if r.declaredLength >= 0 && r.written+int64(len(text)) > r.declaredLength {
+		return false
+	}
+	r.written += int64(len(text))
+	r.writes++
+	if r.reserve(len(text)) {
+		if len(r.response.Body) == 0 {
+			r.response.FirstWrite = len(text)
+		}
+		r.response.Body = append(r.response.Body, text...)
+	}
+	return true
+}
+
+// ReadFrom copies through Write while there is something to keep, and otherwise
+// leaves the server free to use sendfile.
+func (r *Recorder) ReadFrom(source io.Reader) (int64, error) {
+	if direct, ok := r.w.(io.ReaderFrom); ok && r.begun && !r.keeping() {
+		n, err := direct.ReadFrom(source)
+		r.written += n
+		return n, err
+	}
+	n, err := io.Copy(struct{ io.Writer }{r}, source)
+	r.sawError = r.sawError || err != nil && n > 0
+	return n, err
+}
+
+// FlushError serves [http.ResponseController].
+func (r *Recorder) FlushError() error {
+	if !canFlush(r.w) {
+		return http.NewResponseController(r.w).Flush()
+	}
+	r.begin(0)
+	if r.keeping() && !r.response.Flushed {
+		r.response.Flushed, r.response.FlushedAt = true, len(r.response.Body)
+	}
+	if err := http.NewResponseController(r.w).Flush(); !r.hides(err) {
+		return err
+	}
+	return nil
+}
+
+// hides reports whether err is kept from the handler. A handler that is told of a
+// lost client stops, and the retry that is on its way needs the whole response.
+func (r *Recorder) hides(err error) bool {
+	if err == nil || errors.Is(err, http.ErrNotSupported) {
+		return false
+	}
+	if r.lostAt.IsZero() {
+		r.lostAt = time.Now()
+	}
+	if r.keeping() && !r.ownDeadline.Load() && (r.settings.Patient || time.Since(r.lostAt) < patience) {
+		return true
+	}
+	r.sawError = true
+	return false
+}
+
+// Finish returns the response of a handler that has returned, and whether the
+// handler is known to have got to the end of it.
+func (r *Recorder) Finish() (response *Response, complete bool) {
+	silent := !r.begun
+	r.begin(0)
+	if !silent {
+		trailers := r.changes(r.earlyTrailers, trailerFields(r.w.Header(), r.declaredTrailers))
+		r.response.Trailers = trailers
+	}
+
+	switch {
+	case !r.keeping():
+		complete = true
+	case !silent && (r.headOnly || !allowsBody(r.response.Status())):
+		complete = true
+	case r.declaredLength >= 0 && !r.headOnly:
+		complete = r.written == r.declaredLength
+	default:
+		complete = !r.sawError && !r.mayHaveGivenUp(silent)
+	}
+	return &r.response, complete
+}
+
+// mayHaveGivenUp reports whether the end of the request's context may have cut the
+// response short. A handler that never looked at its context cannot have known. One
+// that answered in one piece, or only afterwards, said all that it meant to.
+func (r *Recorder) mayHaveGivenUp(silent bool) bool {
+	if !r.watch.looked.Load() || !r.watch.ended() {
+		return false
+	}
+	streaming := r.response.Flushed || r.beganInTime && r.writes > 1
+	return silent || streaming || r.watch.lookedWhileResponding.Load()
+}

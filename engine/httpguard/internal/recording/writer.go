@@ -1,0 +1,135 @@
+package recording
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+// writer is what every handler is offered. [http.ResponseController] finds the rest through Unwrap.
+type writer interface {
+	http.ResponseWriter
+	io.StringWriter
+	io.ReaderFrom
+	FlushError() error
+	Unwrap() http.ResponseWriter
+}
+
+// Writer returns the writer to give the handler. It is a Flusher or a Hijacker only
+// if the one underneath is, because handlers choose what to do by asking. Push and
+// CloseNotify come with the sets that net/http's own writers have.
+func (r *Recorder) Writer() http.ResponseWriter {
+	_, flushes := r.w.(http.Flusher)
+	_, hijacks := r.w.(http.Hijacker)
+	_, notifies := r.w.(closeNotifier)
+	_, pushes := r.w.(http.Pusher)
+	all := controls{r}
+	switch {
+	case flushes && hijacks && pushes:
+		return struct {
+			http1Writer
+			http.Pusher
+		}{all, all}
+	case flushes && hijacks && notifies:
+		return struct{ http1Writer }{all}
+	case flushes && pushes:
+		return struct{ http2Writer }{all}
+	case flushes && hijacks:
+		return struct {
+			flushingWriter
+			http.Hijacker
+		}{all, all}
+	case flushes && notifies:
+		return struct {
+			flushingWriter
+			closeNotifier
+		}{all, all}
+	case flushes:
+		return struct{ flushingWriter }{all}
+	case hijacks:
+		return struct {
+			writer
+			http.Hijacker
+		}{all, all}
+	default:
+		return r
+	}
+}
+
+type (
+	closeNotifier interface{ CloseNotify() <-chan bool }
+
+	flushingWriter interface {
+		writer
+		http.Flusher
+	}
+	http1Writer interface {
+		flushingWriter
+		http.Hijacker
+		closeNotifier
+	}
+	http2Writer interface {
+		flushingWriter
+		http.Pusher
+		closeNotifier
+	}
+)
+
+// Unwrap leads to the writer underneath by way of the calls that must be noted.
+func (r *Recorder) Unwrap() http.ResponseWriter { return passage{controls{r}} }
+
+// passage is the last stop before the writer underneath.
+type passage struct{ controls }
+
+func (p passage) Unwrap() http.ResponseWriter { return p.w }
+
+// controls has every optional method. Writer shows a handler some of them.
+type controls struct{ *Recorder }
+
+func (c controls) Flush() { _ = c.FlushError() }
+
+func (c controls) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(c.w).Hijack()
+	if err == nil {
+		c.begun = true
+		c.discard(Hijacked)
+	}
+	return conn, buffered, err
+}
+
+func (c controls) SetWriteDeadline(deadline time.Time) error {
+	// A handler that sets a deadline wants to hear when it is missed.
+	c.ownDeadline.Store(!deadline.IsZero())
+	return http.NewResponseController(c.w).SetWriteDeadline(deadline)
+}
+
+func (c controls) Push(target string, options *http.PushOptions) error {
+	if pusher, ok := c.w.(http.Pusher); ok {
+		return pusher.Push(target, options)
+	}
+	return http.ErrNotSupported
+}
+
+func (c controls) CloseNotify() <-chan bool {
+	c.watch.note()
+	if notifier, ok := c.w.(closeNotifier); ok {
+		return notifier.CloseNotify()
+	}
+	return nil
+}
+
+// canFlush looks for a way to flush as [http.ResponseController] does.
+func canFlush(w http.ResponseWriter) bool {
+	for {
+		switch inner := w.(type) {
+		case http.Flusher, interface{ FlushError() error }:
+			return true
+		case interface{ Unwrap() http.ResponseWriter }:
+			w = inner.Unwrap()
+		default:
+			return false
+		}
+	}
+}

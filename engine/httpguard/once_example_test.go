@@ -1,0 +1,134 @@
+package httpguard_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+
+	"github.com/onceward/onceward/engine/dedupe"
+	"github.com/onceward/onceward/engine/httpguard"
+	"github.com/onceward/onceward/engine/idempotency"
+	"github.com/onceward/onceward/engine/token"
+	"github.com/onceward/onceward/tiers/memstore"
+)
+
+// accountOf stands for the service's own authentication.
+func accountOf(*http.Request) (string, error) { return "account-7", nil }
+
+func ExampleIdempotency() {
+	store, err := memstore.New()
+	if err != nil {
+		panic(err)
+	}
+	defer store.Close()
+	payments := 0
+	pay := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		payments++
+		_, _ = fmt.Fprint(w, "payment ", payments)
+	})
+	mux := http.NewServeMux()
+
+	keeper, err := idempotency.New(store)
+	if err != nil {
+		panic(err)
+	}
+	defer keeper.Close()
+	mux.Handle("POST /payments", httpguard.Idempotency(keeper, accountOf)(pay))
+
+	for range 2 {
+		request := httptest.NewRequest(http.MethodPost, "/payments", strings.NewReader("amount=10"))
+		request.Header.Set("Idempotency-Key", "order-1")
+		response := httptest.NewRecorder()
+		mux.ServeHTTP(response, request)
+		fmt.Printf("%s, replayed=%q\n", response.Body, response.Header().Get("Idempotent-Replayed"))
+	}
+	// Output:
+	// payment 1, replayed=""
+	// payment 1, replayed="true"
+}
+
+func ExampleNotApplied() {
+	errNeverSent := errors.New("the bank refused the connection")
+	charge := func(context.Context) error { return errNeverSent }
+
+	http.HandleFunc("POST /payments", func(w http.ResponseWriter, r *http.Request) {
+		if err := charge(r.Context()); errors.Is(err, errNeverSent) {
+			httpguard.NotApplied(r)
+			http.Error(w, "try again", http.StatusServiceUnavailable)
+		}
+	})
+}
+
+func ExampleStoredResponse() {
+	var keeper *idempotency.Keeper // the one given to Idempotency
+	ctx := context.Background()
+
+	stored, err := httpguard.StoredResponse(http.StatusCreated, nil, []byte(`{"id":"pay_7"}`))
+	if err == nil {
+		err = keeper.Resolve(ctx, "account-7", "order-1", stored)
+	}
+	fmt.Println(err)
+}
+
+func ExampleDuplicateSubmit() {
+	store, err := memstore.New()
+	if err != nil {
+		panic(err)
+	}
+	defer store.Close()
+	comment := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) })
+	mux := http.NewServeMux()
+
+	guard, err := dedupe.New(store)
+	if err != nil {
+		panic(err)
+	}
+	mux.Handle("POST /comments", httpguard.DuplicateSubmit(guard, httpguard.WithCaller(accountOf))(comment))
+
+	for _, form := range []string{"text=hello", "text=hello", "text=goodbye"} {
+		response := httptest.NewRecorder()
+		mux.ServeHTTP(response, httptest.NewRequest(http.MethodPost, "/comments", strings.NewReader(form)))
+		fmt.Println(form, response.Code)
+	}
+	// Output:
+	// text=hello 201
+	// text=hello 409
+	// text=goodbye 201
+}
+
+func ExampleOneTimeToken() {
+	store, err := memstore.New()
+	if err != nil {
+		panic(err)
+	}
+	defer store.Close()
+	checkout := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) })
+	mux := http.NewServeMux()
+
+	tokens, err := token.New(store)
+	if err != nil {
+		panic(err)
+	}
+	defer tokens.Close()
+	mux.Handle("GET /checkout/token", httpguard.IssueToken(tokens, "checkout", accountOf))
+	mux.Handle("POST /checkout", httpguard.OneTimeToken(tokens, "checkout", accountOf)(checkout))
+
+	// A page that is rendered on the server issues its own.
+	issued, err := tokens.Issue(context.Background(), "account-7", "checkout")
+	if err != nil {
+		panic(err)
+	}
+	for range 2 {
+		request := httptest.NewRequest(http.MethodPost, "/checkout", strings.NewReader("one_time_token="+issued.Value))
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		response := httptest.NewRecorder()
+		mux.ServeHTTP(response, request)
+		fmt.Println(response.Code)
+	}
+	// Output:
+	// 201
+	// 409
+}
