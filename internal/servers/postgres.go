@@ -1,0 +1,52 @@
+package servers
+
+import (
+	"context"
+	"os/exec"
+	"strconv"
+	"sync"
+	"syscall"
+
+	_ "github.com/jackc/pgx/v5/stdlib" // registers "pgx"
+)
+
+const postgresPrograms = "/usr/lib/postgresql/*/bin"
+
+// StartPostgres starts PostgreSQL with extra command-line arguments, such as
+// "-c", "timezone=Asia/Tokyo", and waits until it answers.
+func StartPostgres(ctx context.Context, args ...string) (*SQL, error) {
+	return startSQL(ctx, &postgres, args)
+}
+
+var postgres = sqlProduct{
+	driver:        "pgx",
+	adminDatabase: "postgres",
+	dataDirQuery:  "SHOW data_directory",
+	stopSignal:    syscall.SIGQUIT, // frees its System V shared memory
+
+	template: sync.OnceValues(func() (dataTemplate, error) {
+		initdb, err := findProgram("initdb", postgresPrograms)
+		if err != nil {
+			return nil, err
+		}
+		return newTemplate(func(dataDir string) *exec.Cmd {
+			return exec.Command(initdb, "--pgdata", dataDir, "--username", sqlAdmin,
+				"--auth=trust", "--no-sync", "--no-locale", "--encoding=UTF8")
+		})
+	}),
+
+	command: func(s *SQL) (*exec.Cmd, error) {
+		program, err := findProgram("postgres", postgresPrograms)
+		if err != nil {
+			return nil, err
+		}
+		return exec.Command(program, "-D", s.dataDir(), "-h", "127.0.0.1", "-p", strconv.Itoa(s.Port),
+			"-c", "unix_socket_directories=",
+			"-c", "dynamic_shared_memory_type=mmap", // a kill would leave files in /dev/shm
+			"-c", "max_connections=400"), nil
+	},
+
+	dsn: func(user, addr, database string) string {
+		return "postgres://" + user + "@" + addr + "/" + database + "?sslmode=disable"
+	},
+}

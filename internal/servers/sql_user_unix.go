@@ -1,0 +1,25 @@
+//go:build unix
+
+package servers
+
+import (
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// PostgreSQL refuses to run as root, so root runs SQL servers as nobody.
+const nobody = 65534
+
+func runUnprivileged(cmd *exec.Cmd) {
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	}
+}
+
+func giveToServer(path string) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return os.Chown(path, nobody, nobody)
+}
