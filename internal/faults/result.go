@@ -115,3 +115,8 @@ const (
 	Replayed
 	Accepted
 )
+
+// String returns "unavailable", "fenced", "replayed" or "accepted".
+func (v Verdict) String() string {
+	return [...]string{"unavailable", "fenced", "replayed", "accepted"}[v]
+}

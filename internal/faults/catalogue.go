@@ -1,0 +1,117 @@
+package faults
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/onceward/onceward/tiers/redisstore"
+)
+
+// fault is an experiment and what to expect of it.
+type fault struct {
+	name, description string
+	script            func(context.Context, *trial) error
+
+	losesData bool
+	exposed   bool
+	unfit     bool // Open should refuse the server
+
+	storeOptions []redisstore.Option
+	strict       bool
+	ahead        time.Duration // how fast half of the clients' clocks are
+}
+
+var catalogue = []fault{
+	{
+		name: "restart", script: restart, losesData: true,
+		description: "The server is killed and restarts empty.",
+	},
+	{
+		name: "stale-snapshot", script: staleSnapshot, losesData: true,
+		description: "The server is killed and restarts from a snapshot that lacks the latest claims.",
+	},
+	{
+		name: "flush", script: flush, losesData: true,
+		description: "Someone runs FLUSHALL.",
+	},
+	{
+		name: "replica-promotion", script: replicaPromotion, losesData: true,
+		description: "The primary is killed, and a lagging replica takes over its address.",
+	},
+	{
+		name: "sentinel-failover", script: sentinelFailover, losesData: true,
+		description: "The primary is killed, and Sentinel promotes a lagging replica.",
+	},
+	{
+		name: "cluster-failover", script: clusterFailover, losesData: true,
+		description: "One of three primaries is killed, and the cluster elects its lagging replica.",
+	},
+	{
+		name: "resharding", script: resharding,
+		description: "Every partition of one shard moves to another, and the first stays half moved for a while.",
+	},
+	{
+		name: "cut-off-primary", script: cutOffPrimary, losesData: true,
+		storeOptions: []redisstore.Option{redisstore.WithReplicaAcks(1)},
+		description:  "One engine stays with a primary that is cut off while its replica is promoted. Replica acknowledgements are on.",
+	},
+	{
+		name: "cut-off-primary-no-acks", script: cutOffPrimary, losesData: true, exposed: true,
+		description: "One engine stays with a primary that is cut off while its replica is promoted. Without replica acknowledgements, both accept.",
+	},
+	{
+		name: "lost-replies", script: lostReplies,
+		description: "Claims reach the server, but again and again its replies are dropped and the connections closed.",
+	},
+	{
+		name: "frozen", script: frozen,
+		description: "The server's process is stopped with its connections open, and later continues.",
+	},
+	{
+		name: "eviction", script: eviction, losesData: true, unfit: true,
+		description: "A volatile-lru server fills up. Open refuses it until its policy is noeviction.",
+	},
+	{
+		name: "eviction-switched-on", script: evictionSwitchedOn, losesData: true,
+		description: "A server in use is switched to volatile-lru, later fills up, and is switched back.",
+	},
+	{
+		name: "full-memory", script: fullMemory,
+		description: "A noeviction server is over its memory limit until the limit is lifted.",
+	},
+	{
+		name: "clocks-ahead", script: flush, losesData: true, exposed: true, ahead: 25 * time.Second,
+		description: "FLUSHALL while half of the clients' clocks are 25 s ahead, which is past the fence's lead.",
+	},
+	{
+		name: "clocks-ahead-strict", script: flush, losesData: true, strict: true, ahead: 4 * time.Second,
+		description: "FLUSHALL in strict mode, while half of the clients' clocks are ahead by the whole of a 4 s MaxFuture.",
+	},
+}
+
+// Names lists the faults that [Run] knows.
+func Names() []string {
+	names := make([]string, len(catalogue))
+	for i, f := range catalogue {
+		names[i] = f.name
+	}
+	return names
+}
+
+// Describe says what a fault does, or returns "" if there is none of that name.
+func Describe(name string) string {
+	f, _ := find(name)
+	return f.description
+}
+
+// find ignores case, and takes spaces and underscores for hyphens.
+func find(name string) (fault, bool) {
+	name = strings.Join(strings.Fields(strings.ReplaceAll(strings.ToLower(name), "_", " ")), "-")
+	i := slices.IndexFunc(catalogue, func(f fault) bool { return f.name == name })
+	if i < 0 {
+		return fault{}, false
+	}
+	return catalogue[i], true
+}

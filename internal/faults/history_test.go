@@ -1,0 +1,90 @@
+package faults
+
+import (
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+)
+
+// nonceState is what the answers so far say about one request's nonce.
+type nonceState int
+
+const (
+	unused nonceState = iota
+	maybeSpent
+	spent
+)
+
+// onceOnly is the contract. An attempt that got no verdict may still have spent
+// the nonce, so after one, a replay is as good an answer as an acceptance.
+var onceOnly = porcupine.Model{
+	Partition: func(history []porcupine.Operation) [][]porcupine.Operation {
+		byRequest := map[int][]porcupine.Operation{}
+		for _, op := range history {
+			byRequest[op.Input.(int)] = append(byRequest[op.Input.(int)], op)
+		}
+		return slices.Collect(maps.Values(byRequest))
+	},
+	Init: func() any { return unused },
+	Step: func(state, _, verdict any) (bool, any) {
+		switch was := state.(nonceState); verdict.(Verdict) {
+		case Accepted:
+			return was != spent, spent
+		case Replayed:
+			return was != unused, was
+		case Unavailable:
+			return true, max(was, maybeSpent)
+		default:
+			return true, was
+		}
+	},
+}
+
+func linearizable(t *testing.T, history []Attempt) bool {
+	t.Helper()
+	// A refusal sent after the acceptance was answered is legal in any order.
+	// Keeping only a few for each request spares the checker their permutations.
+	refusals := map[int]int{}
+	var operations []porcupine.Operation
+	for _, a := range history {
+		if a.Replay && a.Verdict != Accepted {
+			if refusals[a.Request]++; refusals[a.Request] > 6 {
+				continue
+			}
+		}
+		operations = append(operations, porcupine.Operation{
+			ClientId: a.Engine, Input: a.Request, Output: a.Verdict, Call: int64(a.Sent), Return: int64(a.Answered),
+		})
+	}
+	outcome := porcupine.CheckOperationsTimeout(onceOnly, operations, 2*time.Minute)
+	if outcome == porcupine.Unknown {
+		t.Fatal("the history check timed out")
+	}
+	return outcome == porcupine.Ok
+}
+
+func TestTheModelTellsGoodHistoriesFromBad(t *testing.T) {
+	at := func(sent, answered time.Duration, verdict Verdict) Attempt {
+		return Attempt{Sent: sent, Answered: answered, Verdict: verdict}
+	}
+	for name, c := range map[string]struct {
+		history []Attempt
+		legal   bool
+	}{
+		"accepted, then a replay":     {[]Attempt{at(1, 2, Accepted), at(3, 4, Replayed)}, true},
+		"the loser of a race is told": {[]Attempt{at(1, 4, Accepted), at(2, 3, Replayed)}, true},
+		"a lost reply spent it":       {[]Attempt{at(1, 2, Unavailable), at(3, 4, Replayed)}, true},
+		"an outage did not spend it":  {[]Attempt{at(1, 2, Unavailable), at(3, 4, Accepted)}, true},
+		"both win a race":             {[]Attempt{at(1, 4, Accepted), at(2, 3, Accepted)}, false},
+		"forgotten in an outage":      {[]Attempt{at(1, 2, Accepted), at(3, 4, Unavailable), at(5, 6, Accepted)}, false},
+		"forgotten behind a fence":    {[]Attempt{at(1, 2, Accepted), at(3, 4, Fenced), at(5, 6, Accepted)}, false},
+		"a replay of nothing":         {[]Attempt{at(1, 2, Replayed), at(3, 4, Accepted)}, false},
+	} {
+		if got := linearizable(t, c.history); got != c.legal {
+			t.Errorf("%s: linearizable = %v, want %v", name, got, c.legal)
+		}
+	}
+}
