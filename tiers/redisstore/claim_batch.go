@@ -32,8 +32,12 @@ func (p *partition) sendClaims(ctx context.Context, claims []tiers.Claim, result
 		if err := p.replaceView(ctx, b.view); err != nil {
 			return err
 		}
-		// A win from before the loss is gone with it, and is judged again.
-		clear(results)
+		// A win stands: sent again, it would look like its own replay.
+		for i := range results {
+			if results[i].Outcome != tiers.Won {
+				results[i] = tiers.Result{}
+			}
+		}
 	}
 	return errMarkerUnsettled
 }
@@ -62,7 +66,8 @@ func (b claimBatch) sift() (single, packed []int) {
 	var seen [4 * maxBatch]uint16 // open addressing: an index plus one
 	for i := range b.claims {
 		claim := &b.claims[i]
-		if claim.FencedBy(b.view.born, b.view.lost) {
+		won := b.results[i].Outcome == tiers.Won // in an earlier attempt
+		if !won && claim.FencedBy(b.view.born, b.view.lost) {
 			b.results[i].Outcome = tiers.Fenced
 			continue
 		}
@@ -70,11 +75,13 @@ func (b claimBatch) sift() (single, packed []int) {
 		for seen[slot] != 0 && b.claims[seen[slot]-1].Key != claim.Key {
 			slot = (slot + 1) % uint64(len(seen))
 		}
-		if seen[slot] != 0 {
+		if seen[slot] != 0 && !won {
 			b.results[i].Outcome = tiers.Taken
 			continue
 		}
-		seen[slot] = uint16(i + 1)
+		if seen[slot] = uint16(i + 1); won {
+			continue
+		}
 
 		layout := &single
 		if claim.PerTimestamp {
@@ -110,9 +117,10 @@ func (b claimBatch) send(ctx context.Context, l *link, c call, order []int) (ove
 		if place < 0 || place >= int64(len(order)) {
 			return nil, errBadReply
 		}
-		b.results[order[place]] = tiers.Result{Outcome: tiers.Taken, TTL: time.Duration(max(left, 0)) * time.Millisecond}
+		i := order[place]
+		b.results[i] = tiers.Result{Outcome: tiers.Taken, TTL: min(time.Duration(max(left, 0))*time.Millisecond, b.claims[i].TTL)}
 		if left < 0 && c.script == claimPackedScript {
-			overflow = append(overflow, order[place])
+			overflow = append(overflow, i)
 		}
 	}
 	return overflow, nil

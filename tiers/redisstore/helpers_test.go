@@ -18,7 +18,10 @@ import (
 	"github.com/onceward/onceward/tiers/redisstore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// On a cluster, rueidis waits five seconds before it drops a connection that it has replaced.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
+}
 
 var flavours = []servers.Flavour{servers.DefaultRedis, servers.Redis8, servers.Valkey}
 

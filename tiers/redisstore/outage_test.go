@@ -173,3 +173,37 @@ func TestClusterSpreadsKeysAndKeepsBatches(t *testing.T) {
 	_, err := tryOpen(t, cluster.URL(), redisstore.WithPartitions(7))
 	expectWords(t, err, "24 partitions", "WithPartitions(24)")
 }
+
+func TestOpenWithADeadShard(t *testing.T) {
+	t.Parallel()
+	cluster := servertest.Cluster(t, servers.DefaultRedis, servers.ClusterShape{Primaries: 3})
+	open(t, cluster.URL()).Close()
+	dead := cluster.Shards[0].Primary
+	must(t, dead.Freeze())
+
+	brief := redisstore.WithTimeout(time.Second)
+	url := cluster.Shards[1].Primary.URL()
+	if _, err := tryOpen(t, url, brief, redisstore.WithPartitions(7)); err == nil {
+		t.Fatal("another layout was let in while the first slot was down")
+	}
+	store := open(t, url, brief)
+	unavailable := func() (count int) {
+		claims := make([]tiers.Claim, 900)
+		for i := range claims {
+			claims[i] = fresh()
+		}
+		_, errs := store.ClaimBatch(t.Context(), claims)
+		for _, err := range errs {
+			if errors.Is(err, tiers.ErrUnavailable) {
+				count++
+			}
+		}
+		return count
+	}
+	servertest.Eventually(t, "about a third is unavailable", func() bool {
+		count := unavailable()
+		return count > 200 && count < 400
+	})
+	must(t, dead.Thaw())
+	servertest.Eventually(t, "every partition serves", func() bool { return unavailable() == 0 })
+}

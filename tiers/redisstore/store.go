@@ -9,15 +9,10 @@ package redisstore
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 
-	"github.com/redis/rueidis"
-	"golang.org/x/sync/errgroup"
-
 	"github.com/onceward/onceward/internal/batch"
-	"github.com/onceward/onceward/internal/contract"
 	"github.com/onceward/onceward/tiers"
 )
 
@@ -66,7 +61,8 @@ var _ interface {
 //	redis://sentinel1:26379?addr=sentinel2:26379&master_set=name
 //
 // It refuses a server that can evict keys. On a new namespace it takes about
-// 0.4 s, in which running processes can recognise a loss. ctx bounds only Open.
+// 0.4 s, in which running processes can recognise a loss. The partitions on a
+// cluster's dead shard are unavailable until it returns. ctx bounds only Open.
 // A failure that may pass matches [ErrUnavailable].
 func Open(ctx context.Context, url string, options ...Option) (*Store, error) {
 	config, err := newConfig(options)
@@ -97,31 +93,6 @@ func Open(ctx context.Context, url string, options ...Option) (*Store, error) {
 	return s, nil
 }
 
-func (s *Store) openPartitions(ctx context.Context) error {
-	tags := []string{""}
-	if s.link.client.Mode() == rueidis.ClientModeCluster {
-		tags = hashTags(s.config.partitions)
-	}
-	for i, tag := range tags {
-		s.partitions = append(s.partitions, newPartition(&s.shared, i, len(tags), tag))
-	}
-	// Every layout has the same first slot. Asking it first keeps a store with
-	// another layout from writing markers elsewhere.
-	first := s.partitions[0]
-	err := first.check(ctx, first.reconcile)
-	if err == nil {
-		var opening errgroup.Group
-		for _, p := range s.partitions {
-			opening.Go(func() error { return p.open(ctx) })
-		}
-		err = opening.Wait()
-	}
-	if err != nil && !isUnfit(err) {
-		return contract.Unavailable(fmt.Errorf("redisstore: checking the server: %w", err))
-	}
-	return err
-}
-
 func (s *Store) partitionOf(key *tiers.Key) *partition {
 	return s.partitions[partitionOf(key, len(s.partitions))]
 }
@@ -132,15 +103,16 @@ func (s *Store) Stats() tiers.Stats {
 	stats := tiers.Stats{Expired: s.expired.Load(), Evicted: s.evictions.count.Load(), Losses: s.losses.count.Load()}
 	for _, p := range s.partitions {
 		stats.Batches = stats.Batches.Add(p.claims.Stats()).Add(p.records.Stats())
-		if lost := p.view.Load().lost; lost.After(stats.LastLoss) {
-			stats.LastLoss = lost
+		if current := p.view.Load(); current != nil && current.lost.After(stats.LastLoss) {
+			stats.LastLoss = current.lost
 		}
 	}
 	return stats
 }
 
 // Close fails the operations that are waiting, lets those in flight end, and
-// disconnects. It is safe during traffic, and more than once.
+// disconnects. It is safe during traffic, and more than once. On a cluster, a
+// connection that rueidis has just replaced may linger for five seconds.
 func (s *Store) Close() error {
 	s.closing.Do(func() {
 		s.stop()

@@ -12,31 +12,9 @@ import (
 const (
 	watchInterval = 125 * time.Millisecond
 
-	// settleTime is how long a new marker waits for older processes to recognise
-	// a loss: their watch interval, with room to reconnect.
-	settleTime = 3 * watchInterval
-
 	// The partitions of a cluster take turns to read all of INFO.
 	ticksPerFullCheck = 4
 )
-
-// open reads or writes the marker, and gives a new one time to settle.
-func (p *partition) open(ctx context.Context) error {
-	if err := p.check(ctx, p.reconcile); err != nil {
-		return err
-	}
-	current := p.view.Load().marker
-	age := time.Duration(p.confirmed-current.born) * time.Millisecond
-	if current.lost != 0 || age >= settleTime {
-		return nil
-	}
-	select {
-	case <-time.After(settleTime - max(age, 0)):
-		return p.check(ctx, p.reconcile)
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
 
 // watch checks the marker and the server until ctx ends, traffic or not.
 func (p *partition) watch(ctx context.Context) {
@@ -49,11 +27,15 @@ func (p *partition) watch(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		examine := p.glance
-		if failing || p.of == 1 || tick%ticksPerFullCheck == 0 {
-			examine = p.reconcile
+		var err error
+		switch {
+		case !p.opened:
+			err = p.open(ctx)
+		case failing || p.of == 1 || tick%ticksPerFullCheck == 0:
+			err = p.check(ctx, p.reconcile)
+		default:
+			err = p.check(ctx, p.glance)
 		}
-		err := p.check(ctx, examine)
 		if ctx.Err() != nil {
 			return
 		}
@@ -85,7 +67,7 @@ func (p *partition) check(ctx context.Context, examine func(context.Context) err
 // unfit one. Other failures are quick anyway, and may be over before the next check.
 func (p *partition) setOutage(err error) {
 	switch current := p.outage.Load(); {
-	case isUnfit(err):
+	case isUnfit(err), !p.opened:
 		p.outage.Store(new(contract.Unavailable(err)))
 	case err != nil && current != nil && isUnfit(*current):
 	case isTimeout(err):
