@@ -74,6 +74,15 @@ func (x *Index) Resize(slots int) {
 	}
 }
 
+// Reset empties the table, and leaves it with the given number of slots.
+func (x *Index) Reset(slots int) {
+	if len(x.slots) == slots {
+		clear(x.slots)
+	} else {
+		x.slots = make([]slot, slots)
+	}
+}
+
 func (x *Index) insert(s slot) {
 	i := x.home(s)
 	for x.slots[i] != 0 {

@@ -15,7 +15,8 @@ const (
 	countersPerKey = 10
 	readBuffer     = 64
 
-	tinyLFUEntryBytes = 190
+	// Its maps and its sketch grow in doublings, so this is the middle of a range.
+	tinyLFUEntryBytes = 255
 
 	gates = 32
 )

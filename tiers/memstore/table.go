@@ -10,12 +10,12 @@ import (
 
 const (
 	// The index doubles above maxLoad and halves below minLoad, in percent.
-	maxLoad, minLoad = 80, 35
+	maxLoad, minLoad = 80, 37
 
 	minIndexSlots = 16
 
 	// slack is the share of the pages, one in so many, that may be new, vacant or unswept.
-	slack = 16
+	slack = 32
 )
 
 // A table holds the claims of one shard. Entries sit densely in pages and stay
@@ -39,7 +39,9 @@ type table struct {
 // newTable starts the index at a size set by phase, in [0, 1). Shards fill at
 // the same pace, so equal indexes would all double in the same moment.
 func newTable(seed keyindex.Seed, phase float64) table {
-	return table{seed: seed, last: math.MinInt64, firstSlots: int(minIndexSlots * math.Exp2(phase))}
+	t := table{seed: seed, firstSlots: int(minIndexSlots * math.Exp2(phase))}
+	t.clear()
+	return t
 }
 
 func positionOf(page, offset int) uint32 { return uint32(page<<pageBits | offset) }
@@ -65,7 +67,7 @@ func (t *table) renew(position uint32, expires instant) {
 
 func (t *table) add(hash uint64, e entry) {
 	if slots := t.index.Slots(); t.live*100 >= slots*maxLoad {
-		t.index.Resize(max(2*slots, t.firstSlots))
+		t.index.Resize(2 * slots)
 	}
 	if t.live == t.room {
 		size := min(max(1<<bits.Len(uint(t.room/slack)), minPageSize), maxPageSize)
@@ -167,8 +169,14 @@ func (t *table) shrink() (again bool) {
 	return false
 }
 
+// clear keeps the smallest page and index, so that light traffic never allocates.
 func (t *table) clear() (removed int) {
+	if cap(t.pages) != 1 {
+		t.pages = []page{{entries: make([]entry, minPageSize)}}
+	}
+	t.pages[0] = page{entries: t.pages[0].entries[:0], due: never}
+	t.index.Reset(t.firstSlots)
 	removed = t.live
-	*t = table{seed: t.seed, last: math.MinInt64, firstSlots: t.firstSlots}
+	t.last, t.live, t.room, t.filling, t.added = math.MinInt64, 0, minPageSize, 0, 0
 	return removed
 }

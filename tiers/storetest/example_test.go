@@ -1,6 +1,7 @@
 package storetest_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/onceward/onceward/tiers"
@@ -8,18 +9,19 @@ import (
 	"github.com/onceward/onceward/tiers/storetest"
 )
 
-func TestConformance(t *testing.T) {
-	storetest.Run(t, func(t *testing.T) tiers.Store {
-		store, err := memstore.New()
-		if err != nil {
-			t.Fatal(err)
-		}
-		t.Cleanup(func() { store.Close() })
-		return store
-	})
+func newStore(t *testing.T) tiers.Store {
+	store, err := memstore.New() // your store here
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { store.Close() })
+	return store
 }
 
-// The suite needs a *testing.T, so it is called from a test like the one above.
-func Example() {
-	_ = TestConformance
+// A store's package needs only `func TestConformance(t *testing.T) { storetest.Run(t, newStore) }`.
+// An example is given no *testing.T, so this one starts the test itself.
+func ExampleRun() {
+	conformance := func(t *testing.T) { storetest.Run(t, newStore) }
+	everyName := func(_, _ string) (bool, error) { return true, nil }
+	fmt.Println("passed:", testing.RunTests(everyName, []testing.InternalTest{{Name: "TestConformance", F: conformance}}))
 }

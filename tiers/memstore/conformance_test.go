@@ -1,0 +1,26 @@
+package memstore_test
+
+import (
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/onceward/onceward/tiers"
+	"github.com/onceward/onceward/tiers/memstore"
+	"github.com/onceward/onceward/tiers/storetest"
+)
+
+var _ tiers.StatsReporter = (*memstore.Store)(nil)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestConformance(t *testing.T) {
+	storetest.Run(t, func(t *testing.T) tiers.Store {
+		store, err := memstore.New()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { store.Close() })
+		return store
+	})
+}
