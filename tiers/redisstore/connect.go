@@ -84,7 +84,6 @@ func rejectUnsafe(option rueidis.ClientOption) error {
 		{option.Standalone.EnableRedirect, "Standalone.EnableRedirect", resends},
 		{option.SendToReplicas != nil, "SendToReplicas", replicas},
 		{option.ReplicaOnly, "ReplicaOnly", replicas},
-		{option.ReplicaSelector != nil, "ReplicaSelector", replicas},
 		{option.ReadNodeSelector != nil, "ReadNodeSelector", replicas},
 		{len(option.Standalone.ReplicaAddress) > 0, "Standalone.ReplicaAddress", replicas},
 	} {

@@ -19,8 +19,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// On a cluster, rueidis waits five seconds before it drops a connection that it has replaced.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
+	// On a cluster, rueidis sleeps before a refresh and before it drops a replaced connection.
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"),
+		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
 }
 
 var flavours = []servers.Flavour{servers.DefaultRedis, servers.Redis8, servers.Valkey}

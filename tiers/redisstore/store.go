@@ -111,8 +111,8 @@ func (s *Store) Stats() tiers.Stats {
 }
 
 // Close fails the operations that are waiting, lets those in flight end, and
-// disconnects. It is safe during traffic, and more than once. On a cluster, a
-// connection that rueidis has just replaced may linger for five seconds.
+// disconnects. It is safe during traffic, and more than once. On a cluster, the
+// work that rueidis has put off may linger for five seconds.
 func (s *Store) Close() error {
 	s.closing.Do(func() {
 		s.stop()
