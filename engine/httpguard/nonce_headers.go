@@ -1,0 +1,70 @@
+package httpguard
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/onceward/onceward/engine"
+)
+
+// NonceHeaders returns middleware that passes each request once, by its X-Nonce and
+// X-Timestamp headers. The timestamp is Unix seconds, Unix milliseconds or RFC 3339.
+//
+// It is for services that authenticate requests already, by a scheme that covers
+// both headers: whoever can change them can make a replay look new. Identify runs
+// before the nonce is spent, and returns the verified caller. If it fails or names
+// no client the request is refused, with 503 if the error matches
+// [engine.ErrUnavailable]. Its errors are logged.
+//
+// It answers as [Signed] does, and takes WithHeaderNames, WithOperation,
+// WithReportOnly, WithFailOpen, WithObserver and WithLogger.
+func NonceHeaders(eng *engine.Engine, identify func(*http.Request) (Identity, error), options ...Option) func(http.Handler) http.Handler {
+	c, err := newConfig(nonceHeadersName, options)
+	guard := &replayGuard{config: c, engine: eng, reporter: c.newEventReporter("nonce_headers"), challenge: "Nonce"}
+	return c.middleware(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			guard.conclude(w, r, next, guard.checkNonceHeaders(r, identify))
+		})
+	},
+		err,
+		c.require(eng != nil, "the engine is nil; make one with engine.New"),
+		c.require(identify != nil, "the identify function is nil; give one that returns the verified caller"),
+	)
+}
+
+func (g *replayGuard) checkNonceHeaders(r *http.Request, identify func(*http.Request) (Identity, error)) verdict {
+	identity, err := identify(r)
+	if err != nil {
+		return verdict{err: fmt.Errorf("%w: %w", errNoIdentity, err)}
+	}
+	if identity.Client == "" {
+		return verdict{err: fmt.Errorf("%w: the identify function returned no Client", errNoIdentity)}
+	}
+	nonce, timestamp, err := g.readNonceHeaders(r.Header)
+	v := verdict{identity: identity, err: err}
+	if err == nil {
+		g.spend(r, &v, nonce, timestamp)
+	}
+	return v
+}
+
+func (c *config) readNonceHeaders(header http.Header) (nonce string, timestamp time.Time, err error) {
+	nonces, timestamps := header[c.nonceHeader], header[c.timestampHeader]
+	if len(nonces)+len(timestamps) == 0 {
+		return "", time.Time{}, errNoNonce
+	}
+	// Of two lines, the service's authentication might have checked the other.
+	if len(nonces) != 1 || len(timestamps) != 1 {
+		return "", time.Time{}, fmt.Errorf("%w: the request has %d %s and %d %s headers; send one of each",
+			engine.ErrMalformed, len(nonces), c.nonceHeader, len(timestamps), c.timestampHeader)
+	}
+	timestamp, ok := parseTimestamp(timestamps[0])
+	if !ok {
+		return "", time.Time{}, fmt.Errorf("%w: %s is not Unix seconds, Unix milliseconds or RFC 3339 with a zone",
+			engine.ErrMalformed, c.timestampHeader)
+	}
+	// HTTP/1 drops the space around a value and HTTP/2 may not, which would make two nonces of one.
+	return strings.Trim(nonces[0], " \t"), timestamp, nil
+}
