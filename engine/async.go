@@ -54,7 +54,7 @@ func (e *Engine) ValidateAsync(ctx context.Context, request Request) *Pending {
 		return &Pending{done: finished, err: err}
 	}
 	if err := e.async.enter(); err != nil {
-		v := validation{Request: request, began: e.stopwatch(), arrived: e.time.read()}
+		v := validation{Request: request, began: e.stopwatch(), arrived: e.time.Read()}
 		v.refuse(err)
 		return &Pending{done: finished, err: e.report(ctx, &v)}
 	}

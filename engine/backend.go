@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/bloom"
+	"github.com/onceward/onceward/engine/internal/steady"
 	"github.com/onceward/onceward/internal/ledger"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/local"
@@ -58,8 +59,8 @@ func (b *backends) list() []*backend {
 }
 
 // backendFor returns the backend of a tenant's store, attaching it on first use.
-func (e *Engine) backendFor(store tiers.Store, now reading) (*backend, error) {
-	minute := now.steady().Unix() / 60
+func (e *Engine) backendFor(store tiers.Store, now steady.Reading) (*backend, error) {
+	minute := now.Steady().Unix() / 60
 	if known, ok := e.backends.byStore.Load(store); ok {
 		b := known.(*backend)
 		if b.usedAt.Load() != minute {
@@ -97,13 +98,13 @@ func (e *Engine) attach(store tiers.Claimer, records tiers.Records) (*backend, e
 	b.stop = cancel
 	if records != nil {
 		b.ledger = ledger.New(records, ledger.Config{
-			PerTimestamp: e.perTimestamp, Grace: e.grace, Clock: e.time.now,
+			PerTimestamp: e.perTimestamp, Grace: e.grace, Clock: e.time.Now,
 			OnError: func(error) { e.counters.storeErrors.Add(1) },
 		})
 		e.tasks.Go(func() { b.ledger.Run(ctx) })
 	}
 	if watcher, ok := store.(tiers.LossWatcher); ok {
-		stopWatching := watcher.WatchLosses(e.time.now, func(loss tiers.Loss) { e.onLoss(b, loss) })
+		stopWatching := watcher.WatchLosses(e.time.Now, func(loss tiers.Loss) { e.onLoss(b, loss) })
 		b.stop = func() { cancel(); stopWatching() }
 	}
 	all := append(e.backends.list(), b)

@@ -33,7 +33,7 @@ func (e *Engine) claim(ctx context.Context, v *validation) {
 
 func (e *Engine) claimFor(v *validation) tiers.Claim {
 	widest := v.nextLeg().widest(v.policy.Window)
-	ahead := max(-ageAt(v.arrived.wall, v.Timestamp), 0)
+	ahead := max(-ageAt(v.arrived.Wall, v.Timestamp), 0)
 	return tiers.Claim{
 		Key:          v.key,
 		Timestamp:    v.Timestamp.Round(0),
@@ -82,9 +82,9 @@ func (e *Engine) failClaim(v *validation, err error) {
 // settleWin believes a win only if an earlier claim would still have been held
 // at the moment that the store answered.
 func (e *Engine) settleWin(v *validation, ttl time.Duration) {
-	won, now := v.nextLeg(), e.time.read()
-	onArrival := ageAt(v.arrived.wall, v.Timestamp)
-	onReply := min(ageAt(now.wall, v.Timestamp), 100*longestLimit) + now.hiddenAge(v.Timestamp)
+	won, now := v.nextLeg(), e.time.Read()
+	onArrival := ageAt(v.arrived.Wall, v.Timestamp)
+	onReply := min(ageAt(now.Wall, v.Timestamp), 100*longestLimit) + now.HiddenAge(v.Timestamp)
 	switch {
 	case won.covers(v, max(onArrival, onReply-e.slack())):
 		if len(v.others) > 0 {
@@ -93,7 +93,7 @@ func (e *Engine) settleWin(v *validation, ttl time.Duration) {
 		}
 		v.remember(ttl)
 		v.decide(OutcomeAccepted)
-	case won.covers(v, max(onArrival, onArrival+v.arrived.hiddenAge(v.Timestamp)-e.slack())):
+	case won.covers(v, max(onArrival, onArrival+v.arrived.HiddenAge(v.Timestamp)-e.slack())):
 		v.refuse(errLate)
 	default:
 		v.decide(OutcomeFenced)

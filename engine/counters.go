@@ -75,7 +75,7 @@ func (e *Engine) Stats() Stats {
 		return Stats{}
 	}
 	stats := e.counters.read()
-	stats.ClockSteps = e.time.steps.Load()
+	stats.ClockSteps = e.time.Steps()
 	stats.Store = e.storeStats()
 	// The store also knows of losses from before this engine began.
 	stats.LastLoss = later(stats.LastLoss, stats.Store.LastLoss)

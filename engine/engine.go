@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/onceward/onceward/engine/internal/steady"
 	"github.com/onceward/onceward/internal/ledger"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/memstore"
@@ -26,7 +27,7 @@ var (
 // it with New: the zero value refuses everything.
 type Engine struct {
 	config
-	time    *steadyClock
+	time    *steady.Clock
 	home    *backend
 	limiter *rateLimiter
 	closed  atomic.Bool
@@ -57,7 +58,7 @@ func New(options ...Option) (*Engine, error) {
 		return nil, fmt.Errorf("engine: %w", err)
 	}
 	e := &Engine{config: c, counters: new(counters)}
-	e.time = newSteadyClock(c.clock, e.logStep)
+	e.time = steady.New(c.clock, e.logStep)
 	e.life, e.end = context.WithCancel(context.Background())
 	if c.policyFor != nil {
 		e.limiter = newRateLimiter()
@@ -80,7 +81,7 @@ func (e *Engine) openHome() (err error) {
 		options := []memstore.Option{memstore.WithCapacity(e.memoryCapacity)}
 		if e.clock != nil {
 			// Through the engine, which must see every time that makes the store forget.
-			options = append(options, memstore.WithClock(e.time.now))
+			options = append(options, memstore.WithClock(e.time.Now))
 		}
 		if e.memory, err = memstore.New(options...); err != nil {
 			return err
@@ -108,7 +109,7 @@ func (e *Engine) join() error {
 	defer cancel()
 	var err error
 	if e.policyFor == nil {
-		_, err = e.home.ledger.Terms(ctx, e.time.now(), "", ledger.Window(e.window))
+		_, err = e.home.ledger.Terms(ctx, e.time.Now(), "", ledger.Window(e.window))
 	} else {
 		_, err = e.home.ledger.ID(ctx)
 	}

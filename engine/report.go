@@ -25,7 +25,7 @@ func (g *logGate) open(steady time.Time) bool {
 // returns its result.
 func (e *Engine) report(ctx context.Context, v *validation) error {
 	e.counters.count(v.outcome, v.tier, v.hint)
-	if v.outcome != OutcomeAccepted && e.refusalGates[v.outcome].open(v.arrived.steady()) {
+	if v.outcome != OutcomeAccepted && e.refusalGates[v.outcome].open(v.arrived.Steady()) {
 		e.logRefusal(ctx, v)
 	}
 	if len(e.observers) == 0 {
@@ -34,7 +34,7 @@ func (e *Engine) report(ctx context.Context, v *validation) error {
 	event := Event{
 		Tenant: clip(v.Tenant), Client: clip(v.Client), Operation: clip(v.Operation),
 		Key: v.key, Outcome: v.outcome, Tier: v.tier, Err: v.err,
-		Timestamp: v.Timestamp, At: v.arrived.wall,
+		Timestamp: v.Timestamp, At: v.arrived.Wall,
 		Duration: e.stopwatch() - v.began, StoreDuration: v.inStore,
 		AuditRetention: v.policy.AuditRetention,
 	}
@@ -49,7 +49,7 @@ func (e *Engine) stopwatch() time.Duration {
 	if len(e.observers) == 0 {
 		return 0
 	}
-	return time.Since(e.time.started)
+	return e.time.Elapsed()
 }
 
 func (e *Engine) logRefusal(ctx context.Context, v *validation) {
@@ -68,7 +68,7 @@ func (e *Engine) logRefusal(ctx context.Context, v *validation) {
 		slog.String("client", clip(v.Client)),
 		slog.String("operation", clip(v.Operation)),
 		slog.String("key", hex.EncodeToString(key[:])),
-		slog.Duration("age", ageAt(v.arrived.wall, v.Timestamp)),
+		slog.Duration("age", ageAt(v.arrived.Wall, v.Timestamp)),
 		slog.String("error", v.err.Error()))
 }
 

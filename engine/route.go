@@ -34,7 +34,7 @@ func (l *leg) covers(v *validation, age time.Duration) bool {
 
 // route finds the stores that must agree to the request, and their terms.
 func (e *Engine) route(ctx context.Context, v *validation) {
-	v.arrived.note(v.Timestamp)
+	v.arrived.Note(v.Timestamp)
 	if e.home.ledger == nil {
 		return
 	}
@@ -45,7 +45,7 @@ func (e *Engine) route(ctx context.Context, v *validation) {
 }
 
 func (e *Engine) findLegs(ctx context.Context, v *validation) (err error) {
-	now, window := v.arrived.wall, ledger.Window(v.policy.Window)
+	now, window := v.arrived.Wall, ledger.Window(v.policy.Window)
 	own, err := v.own.ledger.ID(ctx)
 	if err != nil {
 		return err

@@ -4,15 +4,16 @@ import (
 	"context"
 	"time"
 
+	"github.com/onceward/onceward/engine/internal/steady"
 	"github.com/onceward/onceward/internal/contract"
 	"github.com/onceward/onceward/tiers"
 )
 
-// A cached read is only a short cut. One that is slow is abandoned, and one that
-// fails is left out for a while, so that an outage costs the claim's timeout alone.
+// A cached read is only a short cut. After one fails or hangs they are left out
+// for a while, so that an outage costs later requests the claim's timeout alone.
 const (
-	cachedReadBudget = 250 * time.Millisecond
-	cachedReadPause  = time.Second
+	cachedReadHang  = 250 * time.Millisecond
+	cachedReadPause = time.Second
 )
 
 // validation is the state of one request on its way through the tiers.
@@ -20,7 +21,7 @@ type validation struct {
 	Request
 	key     tiers.Key
 	policy  Policy
-	arrived reading
+	arrived steady.Reading
 
 	// The request is claimed in each of others, which it has only while its
 	// tenant is moving between stores, and then in own.
@@ -71,17 +72,17 @@ func (e *Engine) Validate(ctx context.Context, request Request) error {
 
 // screen makes every check that needs no store.
 func (e *Engine) screen(ctx context.Context, v *validation) {
-	v.began, v.arrived = e.stopwatch(), e.time.read()
+	v.began, v.arrived = e.stopwatch(), e.time.Read()
 	if err := e.admit(ctx, v); err != nil {
 		v.refuse(err)
 		return
 	}
-	if outcome := v.policy.Window.judge(ageAt(v.arrived.wall, v.Timestamp)); outcome != OutcomeAccepted {
+	if outcome := v.policy.Window.judge(ageAt(v.arrived.Wall, v.Timestamp)); outcome != OutcomeAccepted {
 		v.decide(outcome)
 		return
 	}
 	// Before the caches, or they would change which requests are limited.
-	if v.policy.Rate > 0 && !e.limiter.allow(v.Tenant, &v.policy, v.arrived.steady()) {
+	if v.policy.Rate > 0 && !e.limiter.allow(v.Tenant, &v.policy, v.arrived.Steady()) {
 		v.decide(OutcomeRateLimited)
 		return
 	}
@@ -102,7 +103,7 @@ func (e *Engine) screen(ctx context.Context, v *validation) {
 		}
 		v.hint = maybeSeen
 	}
-	if b.cache != nil && b.cache.Contains(v.key, v.arrived.steady()) {
+	if b.cache != nil && b.cache.Contains(v.key, v.arrived.Steady()) {
 		v.tier = TierLocal
 		v.decide(OutcomeReplay)
 	}
@@ -127,17 +128,16 @@ func (e *Engine) admit(ctx context.Context, v *validation) error {
 }
 
 func (e *Engine) readCached(ctx context.Context, v *validation) {
-	b, began := v.own.backend, time.Since(e.time.started)
+	b, began := v.own.backend, e.time.Elapsed()
 	if int64(began) < b.readsPausedUntil.Load() {
 		return
 	}
-	brief, cancel := context.WithTimeout(ctx, cachedReadBudget)
-	ttl, err := b.reads.CachedClaim(brief, v.key)
-	cancel()
-	ended := time.Since(e.time.started)
+	// The store bounds a miss itself. A timer here would cost more than a hit.
+	ttl, err := b.reads.CachedClaim(ctx, v.key)
+	ended := e.time.Elapsed()
 	v.inStore += ended - began
 	switch {
-	case err != nil && ctx.Err() == nil:
+	case err != nil && (ctx.Err() == nil || ended-began >= cachedReadHang):
 		e.counters.storeErrors.Add(1)
 		b.readsPausedUntil.Store(int64(ended + cachedReadPause))
 	case err == nil && ttl > 0:
@@ -150,7 +150,7 @@ func (e *Engine) readCached(ctx context.Context, v *validation) {
 // remember caches a key that a store is sure to hold for ttl from its arrival.
 func (v *validation) remember(ttl time.Duration) {
 	// Steady time can trail the store's by the steps that are too small to notice.
-	if ttl -= 2 * stepTolerance; v.own.cache != nil && ttl > 0 {
-		v.own.cache.Add(v.key, v.arrived.steady().Add(ttl))
+	if ttl -= 2 * steady.Tolerance; v.own.cache != nil && ttl > 0 {
+		v.own.cache.Add(v.key, v.arrived.Steady().Add(ttl))
 	}
 }

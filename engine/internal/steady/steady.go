@@ -1,4 +1,5 @@
-package engine
+// Package steady reads a clock and notices when it jumps.
+package steady
 
 import (
 	"cmp"
@@ -10,22 +11,24 @@ import (
 )
 
 const (
-	// stepTolerance is how far the clock may stray from elapsed time unremarked.
-	stepTolerance = 250 * time.Millisecond
+	// Tolerance is how far the clock may stray from elapsed time unremarked.
+	Tolerance = 250 * time.Millisecond
 
 	// maxSpans bounds the history of steps. Past it the closest spans are joined,
 	// which can only refuse more.
 	maxSpans = 64
+
+	century = 100 * 366 * 24 * time.Hour
 )
 
-// steadyClock reads the engine's clock and notices when it jumps.
+// Clock wraps a source of time. It is safe for concurrent use.
 //
-// A store forgets by elapsed time or by a clock of its own, so after the engine's
-// clock falls back, a nonce can be gone while its timestamp looks recent. A single
+// A store forgets by elapsed time or by a clock of its own, so after the
+// source falls back, a nonce can be gone while its timestamp looks recent. A single
 // high-water mark would refuse everything after a clock that was wrong far into
 // the future. Instead it keeps, for each stretch between jumps, the span of stamps
 // that were claimed, and treats only those as older than they look.
-type steadyClock struct {
+type Clock struct {
 	source  func() time.Time
 	started time.Time
 	onStep  func(back time.Duration)
@@ -50,14 +53,15 @@ type span struct {
 	setBack int64
 }
 
-// reading is the time, and the stretch that it fell in.
-type reading struct {
-	wall time.Time
+// Reading is the time, and the stretch that it fell in.
+type Reading struct {
+	Wall time.Time
 	*stretch
 }
 
-func newSteadyClock(source func() time.Time, onStep func(time.Duration)) *steadyClock {
-	c := &steadyClock{source: source, started: time.Now(), onStep: onStep}
+// New follows source, or the system's clock if that is nil. It tells onStep of each step back.
+func New(source func() time.Time, onStep func(time.Duration)) *Clock {
+	c := &Clock{source: source, started: time.Now(), onStep: onStep}
 	_, lag := c.sample()
 	c.current.Store(&stretch{lag: lag, claimed: newSpan(0)})
 	return c
@@ -70,7 +74,7 @@ func newSpan(setBack int64) *span {
 	return s
 }
 
-func (c *steadyClock) sample() (wall time.Time, lag int64) {
+func (c *Clock) sample() (wall time.Time, lag int64) {
 	if c.source == nil {
 		wall = time.Now()
 		return wall, wall.Sub(c.started).Microseconds() - wall.UnixMicro()
@@ -79,12 +83,20 @@ func (c *steadyClock) sample() (wall time.Time, lag int64) {
 	return wall, time.Since(c.started).Microseconds() - wall.UnixMicro()
 }
 
-func (c *steadyClock) now() time.Time { return c.read().wall }
+// Elapsed returns the time since New, which no step affects.
+func (c *Clock) Elapsed() time.Duration { return time.Since(c.started) }
 
-func (c *steadyClock) read() reading {
+// Steps returns how often the clock has fallen back.
+func (c *Clock) Steps() uint64 { return c.steps.Load() }
+
+// Now returns the source's time.
+func (c *Clock) Now() time.Time { return c.Read().Wall }
+
+// Read is Now, with what is known of earlier steps.
+func (c *Clock) Read() Reading {
 	current := c.current.Load()
 	if wall, lag := c.sample(); current.keepsPace(lag) {
-		return reading{wall, current}
+		return Reading{wall, current}
 	}
 	at, back := c.beginStretch()
 	if back > 0 {
@@ -95,17 +107,17 @@ func (c *steadyClock) read() reading {
 }
 
 func (s *stretch) keepsPace(lag int64) bool {
-	return max(lag-s.lag, s.lag-lag) <= stepTolerance.Microseconds()
+	return max(lag-s.lag, s.lag-lag) <= Tolerance.Microseconds()
 }
 
-func (c *steadyClock) beginStretch() (at reading, back time.Duration) {
+func (c *Clock) beginStretch() (at Reading, back time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// Sampled again: the first may have been split by a pause of this goroutine.
 	wall, lag := c.sample()
 	ended := c.current.Load()
 	if ended.keepsPace(lag) {
-		return reading{wall, ended}, 0
+		return Reading{wall, ended}, 0
 	}
 	step := max(lag-ended.lag, 0)
 	next := &stretch{
@@ -115,7 +127,7 @@ func (c *steadyClock) beginStretch() (at reading, back time.Duration) {
 		earlier: append(compact(ended.earlier), ended.claimed),
 	}
 	c.current.Store(next)
-	return reading{wall, next}, microseconds(step)
+	return Reading{wall, next}, microseconds(step)
 }
 
 // compact returns a copy without empty spans and with room for one more.
@@ -139,13 +151,13 @@ func compact(spans []*span) []*span {
 	return slices.Replace(spans, closest, closest+2, joined)
 }
 
-// steady is a time that follows the clock forward and elapsed time always.
-func (r reading) steady() time.Time {
-	return time.UnixMicro(r.wall.UnixMicro() + r.claimed.setBack)
+// Steady is a time that follows the clock forward and elapsed time always.
+func (r Reading) Steady() time.Time {
+	return time.UnixMicro(r.Wall.UnixMicro() + r.claimed.setBack)
 }
 
-// note records that a request with this stamp is about to be claimed.
-func (r reading) note(stamp time.Time) {
+// Note records that a request with this stamp is about to be claimed.
+func (r Reading) Note(stamp time.Time) {
 	at, s := stamp.UnixMilli(), r.claimed
 	for first := s.first.Load(); at < first && !s.first.CompareAndSwap(first, at); {
 		first = s.first.Load()
@@ -155,8 +167,8 @@ func (r reading) note(stamp time.Time) {
 	}
 }
 
-// hiddenAge is how far the clock has fallen back since stamp may have been claimed.
-func (r reading) hiddenAge(stamp time.Time) time.Duration {
+// HiddenAge is how far the clock has fallen back since stamp may have been claimed.
+func (r Reading) HiddenAge(stamp time.Time) time.Duration {
 	if r.claimed.setBack == 0 {
 		return 0
 	}
@@ -171,5 +183,5 @@ func (r reading) hiddenAge(stamp time.Time) time.Duration {
 
 // microseconds saturates at a length that outlasts any window and is safe to add.
 func microseconds(n int64) time.Duration {
-	return time.Duration(min(n, (100*longestLimit).Microseconds())) * time.Microsecond
+	return time.Duration(min(n, century.Microseconds())) * time.Microsecond
 }

@@ -1,0 +1,112 @@
+package engine_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/tiers"
+)
+
+func TestWideningAWindowRevivesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tenants engine.TenantTable
+		must(t, tenants.Set("bank", engine.Policy{Window: engine.PaymentsWindow()}))
+		e := newEngine(t, engine.WithTenants(tenants.Policy))
+		forgotten := forTenant("bank", fresh(1))
+		expect(t, e, forgotten, nil)
+		time.Sleep(5 * time.Minute)
+
+		must(t, tenants.Set("bank", engine.Policy{Window: engine.IoTWindow()}))
+		expect(t, e, forgotten, engine.ErrFenced)
+		expect(t, e, forTenant("bank", fresh(2)), nil)
+
+		time.Sleep(30 * time.Minute)
+		expect(t, e, forTenant("bank", stamped(3, time.Now().Add(-25*time.Minute))), nil)
+	})
+}
+
+func TestARollingDeployWithTwoWindowsRevivesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := engine.WithStore(newMemory(t))
+		narrow := newEngine(t, store, engine.WithWindow(engine.PaymentsWindow()))
+		sent := []engine.Request{fresh(0)}
+		expect(t, narrow, sent[0], nil)
+		time.Sleep(3 * time.Minute)
+
+		wide := newEngine(t, store, engine.WithWindow(engine.MobileWindow()))
+		for n := 1; n < 100; n++ {
+			sent = append(sent, fresh(n))
+			expect(t, narrow, sent[n], nil)
+			expect(t, wide, fresh(1000+n), nil)
+			time.Sleep(10 * time.Second)
+			for _, r := range sent {
+				expectRefusal(t, wide, r)
+			}
+		}
+	})
+}
+
+func TestMovingATenantRevivesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		home, from, to := newMemory(t), newMemory(t), newMemory(t)
+		with := func(policy engine.Policy) *engine.Engine {
+			var tenants engine.TenantTable
+			must(t, tenants.Set("bank", policy))
+			return newEngine(t, engine.WithStore(home), engine.WithTenants(tenants.Policy), engine.WithoutLocalCache())
+		}
+		bank := func(n int) engine.Request { return forTenant("bank", fresh(n)) }
+		old, first := with(engine.Policy{Store: from}), bank(1)
+		expect(t, old, first, nil)
+
+		told, untold := with(engine.Policy{Store: to, PreviousStore: from}), with(engine.Policy{Store: to})
+		expect(t, told, first, engine.ErrReplay)
+		expect(t, untold, first, engine.ErrFenced)
+		expect(t, told, bank(2), nil)
+		expect(t, old, bank(2), engine.ErrReplay)
+
+		must(t, old.Close())
+		time.Sleep(10 * time.Minute)
+		must(t, from.Close())
+		expect(t, told, bank(3), nil)
+		expect(t, untold, bank(4), nil)
+	})
+}
+
+// Engines change their policies independently, as they do during a deploy.
+func TestNoOrderOfPolicyChangesAcceptsARequestTwice(t *testing.T) {
+	windows := []engine.Window{engine.PaymentsWindow(), engine.DefaultWindow(), engine.APIWindow(), engine.MobileWindow()}
+	for seed := range uint64(6) {
+		synctest.Test(t, func(t *testing.T) {
+			random, home := rand.New(rand.NewPCG(seed, 0)), newMemory(t)
+			stores := []tiers.Store{nil, newMemory(t), newMemory(t)}
+			var tables [3]engine.TenantTable
+			var engines []*engine.Engine
+			for i := range tables {
+				engines = append(engines, newEngine(t, engine.WithStore(home), engine.WithTenants(tables[i].Policy), engine.WithoutLocalCache()))
+			}
+			var accepted []engine.Request
+			for n := range 150 {
+				if random.IntN(6) == 0 {
+					policy := engine.Policy{Window: windows[random.IntN(len(windows))], Store: stores[random.IntN(3)], PreviousStore: stores[random.IntN(3)]}
+					must(t, tables[random.IntN(len(tables))].Set("bank", policy))
+				}
+				r := forTenant("bank", stamped(n, time.Now().Add(time.Duration(random.IntN(120)-60)*time.Second)))
+				if engines[random.IntN(len(engines))].Validate(t.Context(), r) == nil {
+					accepted = append(accepted, r)
+				}
+				time.Sleep(time.Duration(random.IntN(40)) * time.Second)
+				// One engine at a time, so that the others fall idle.
+				e := engines[random.IntN(len(engines))]
+				for _, r := range accepted {
+					expectRefusal(t, e, r)
+				}
+			}
+			if len(accepted) < 50 {
+				t.Errorf("seed %d: only %d requests were accepted", seed, len(accepted))
+			}
+		})
+	}
+}
