@@ -153,15 +153,19 @@ func (c *Cluster) URL() string {
 	return strings.TrimSuffix(c.nodes[0].URL()+"?"+query.Encode(), "?")
 }
 
-// Failover kills a shard's primary, thaws its replica in case it was made to Lag,
-// and waits until every live primary sends that shard's slots there. The old
-// primary stays down.
+// Failover kills a shard's primary and calls AwaitFailover. The old primary stays down.
 func (c *Cluster) Failover(ctx context.Context, shard int) error {
+	c.Shards[shard].Primary.Kill()
+	return c.AwaitFailover(ctx, shard)
+}
+
+// AwaitFailover follows the loss of a shard's primary. It thaws the replica, in
+// case it was made to Lag, and waits until every primary sends the shard's slots there.
+func (c *Cluster) AwaitFailover(ctx context.Context, shard int) error {
 	s := &c.Shards[shard]
 	if s.Replica == nil {
 		return fmt.Errorf("shard %d has no replica", shard)
 	}
-	s.Primary.Kill()
 	s.Primary, s.Replica = s.Replica, s.Primary
 	if err := s.Primary.Thaw(); err != nil {
 		return err

@@ -118,10 +118,15 @@ func (s *Sentinel) URL() string {
 	return s.sentinels[0].URL() + "?" + query.Encode()
 }
 
-// Failover kills the primary, thaws the replica in case it was made to Lag, and
-// waits until every sentinel names it as the primary. The old primary stays down.
+// Failover kills the primary and calls AwaitFailover. The old primary stays down.
 func (s *Sentinel) Failover(ctx context.Context) error {
 	s.Primary.Kill()
+	return s.AwaitFailover(ctx)
+}
+
+// AwaitFailover follows the loss of the primary. It thaws the replica, in case it
+// was made to Lag, and waits until every sentinel names it as the primary.
+func (s *Sentinel) AwaitFailover(ctx context.Context) error {
 	s.Primary, s.Replica = s.Replica, s.Primary
 	if err := s.Primary.Thaw(); err != nil {
 		return err
@@ -138,7 +143,7 @@ func (s *Sentinel) Failover(ctx context.Context) error {
 			}
 			return err
 		}); err != nil {
-			return err
+			return sentinel.explain(err)
 		}
 	}
 	return nil

@@ -1,0 +1,203 @@
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"database/sql"
+	"slices"
+
+	"github.com/onceward/onceward/internal/sqldb"
+	"github.com/onceward/onceward/tiers"
+)
+
+// batchAttempts outlasts another batch that is committing one of the same keys. What
+// remains is probably a caller's transaction, which may stay open for long.
+const batchAttempts = 3
+
+// wanted is a claim as the database sees it.
+type wanted struct {
+	key tiers.Key
+	ttl int64 // milliseconds
+}
+
+func want(claim tiers.Claim) wanted { return wanted{claim.Key, milliseconds(claim.TTL)} }
+
+// verdict is a batch's answer. The zero value hands the claim back, to be tried alone.
+type verdict struct {
+	tiers.Result
+	err error
+}
+
+// decision is one distinct key of a batch. Its result is set only once committed.
+type decision struct {
+	wanted
+	result tiers.Result
+}
+
+func (s *Store) sendClaims(ctx context.Context, in []wanted, out []verdict) error {
+	decisions := make([]decision, len(in))
+	first := make(map[tiers.Key]*decision, len(in))
+	open := make([]*decision, 0, len(in))
+	for i, w := range in {
+		if first[w.key] == nil {
+			decisions[i].wanted = w
+			first[w.key] = &decisions[i]
+			open = append(open, &decisions[i])
+		}
+	}
+	// Batches that lock in one order do not deadlock.
+	slices.SortFunc(open, func(a, b *decision) int { return bytes.Compare(a.key[:], b.key[:]) })
+
+	err := s.decideBatch(ctx, open)
+	for i, w := range in {
+		switch d := first[w.key]; {
+		case d.result.Outcome == 0:
+			out[i].err = sqldb.Unreachable(ctx, err)
+		case d.result.Outcome == tiers.Won && d != &decisions[i]:
+			out[i].Result = tiers.Result{Outcome: tiers.Taken, TTL: lifetime{expiresAt: d.ttl}.left()}
+		default:
+			out[i].Result = d.result
+		}
+	}
+	return nil
+}
+
+// decideBatch returns nil, leaving keys undecided, if one of them stays locked.
+func (s *Store) decideBatch(ctx context.Context, open []*decision) error {
+	if s.db.Dialect == sqldb.SQLite {
+		// Its one lock covers every key, so going alone would not help.
+		return s.db.Retry(ctx, func() error { return s.decide(ctx, open) })
+	}
+	for failures := 0; ; failures++ {
+		if err := s.decide(ctx, open); !sqldb.Contended(err) {
+			return err
+		}
+		if failures+1 == batchAttempts {
+			return nil
+		}
+		if err := s.db.Pause(ctx, failures); err != nil {
+			return err
+		}
+	}
+}
+
+// decide makes one attempt at the undecided keys, which must be distinct and sorted.
+func (s *Store) decide(ctx context.Context, all []*decision) error {
+	open := undecided(all)
+	if s.db.Dialect == sqldb.Postgres && len(open) > 0 {
+		if err := s.insertFresh(ctx, open); err != nil {
+			return err
+		}
+		open = undecided(open)
+	}
+	if len(open) == 0 {
+		return nil
+	}
+
+	var replaced int64
+	err := s.db.TryWrite(ctx, func(session sqldb.Session) error {
+		expired, now, err := s.refuseLive(ctx, session, open)
+		if open = undecided(open); err != nil || len(open) == 0 {
+			return err
+		}
+		if err := s.failIfLocked(ctx, session, claimsTable, keysOf(open)); err != nil {
+			return err
+		}
+		if replaced, err = s.deleteExpired(ctx, session, claimsTable, expired); err != nil {
+			return err
+		}
+		statement, arguments := s.withRows(s.sql["insert_claims"], open, now)
+		_, err = session.Exec(ctx, statement, arguments...)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	s.expired.Add(uint64(replaced))
+	for _, d := range open {
+		d.result.Outcome = tiers.Won
+	}
+	return nil
+}
+
+// insertFresh wins, in one round trip, the keys that have no row.
+func (s *Store) insertFresh(ctx context.Context, open []*decision) error {
+	keys := make([]byte, 0, len(open)*len(tiers.Key{}))
+	for _, d := range open {
+		keys = append(keys, d.key[:]...)
+	}
+	var stored []byte
+	err := s.db.Single(ctx, func(session sqldb.Session) error {
+		return session.Query(ctx, s.sql["insert_fresh_claims"], sqldb.Into(&stored), keys, expiryArray(open, 0))
+	})
+	if err != nil {
+		return err
+	}
+	for key := range slices.Chunk(stored, len(tiers.Key{})) {
+		if d := find(open, key); d != nil {
+			d.result.Outcome = tiers.Won
+		}
+	}
+	return nil
+}
+
+// refuseLive marks as taken the keys that have a live, committed row. It takes no
+// lock, so replays do not hold each other up.
+func (s *Store) refuseLive(ctx context.Context, session sqldb.Session, open []*decision) (expired []tiers.Key, now int64, err error) {
+	type row struct {
+		*decision
+		expiresAt int64
+	}
+	var found []row
+	statement, arguments := s.withKeys(s.sql["find_claims"], keysOf(open))
+	err = session.Query(ctx, statement, func(rows *sql.Rows) error {
+		var key []byte
+		var at int64
+		err := rows.Scan(&key, &at)
+		if len(key) == 0 {
+			now = at
+		} else if d := find(open, key); d != nil {
+			found = append(found, row{d, at})
+		}
+		return err
+	}, arguments...)
+	if err != nil {
+		return nil, 0, err
+	}
+	for _, r := range found {
+		if life := (lifetime{r.expiresAt, now}); life.live() {
+			r.result = tiers.Result{Outcome: tiers.Taken, TTL: life.left()}
+		} else {
+			expired = append(expired, r.key)
+		}
+	}
+	return expired, now, nil
+}
+
+func (s *Store) failIfLocked(ctx context.Context, session sqldb.Session, table string, keys []tiers.Key) error {
+	if !session.SlowToGiveUp {
+		return nil
+	}
+	statement, _ := s.withKeys(s.db.On(table, s.sql["fail_if_locked"]), keys)
+	return session.Query(ctx, statement, func(*sql.Rows) error { return nil })
+}
+
+func undecided(all []*decision) []*decision {
+	return slices.DeleteFunc(slices.Clone(all), func(d *decision) bool { return d.result.Outcome != 0 })
+}
+
+func keysOf(decisions []*decision) []tiers.Key {
+	keys := make([]tiers.Key, len(decisions))
+	for i, d := range decisions {
+		keys[i] = d.key
+	}
+	return keys
+}
+
+func find(sorted []*decision, key []byte) *decision {
+	i, found := slices.BinarySearchFunc(sorted, key, func(d *decision, key []byte) int { return bytes.Compare(d.key[:], key) })
+	if !found {
+		return nil
+	}
+	return sorted[i]
+}

@@ -1,0 +1,15 @@
+package sqlstore_test
+
+import (
+	"testing"
+
+	"github.com/onceward/onceward/internal/servers/eachstore"
+	"github.com/onceward/onceward/tiers"
+	"github.com/onceward/onceward/tiers/storetest"
+)
+
+func TestContracts(t *testing.T) {
+	eachDatabase(t, func(t *testing.T, d eachstore.Database) {
+		storetest.Run(t, func(t *testing.T) tiers.Store { return d.Store(t, fresh()) })
+	})
+}

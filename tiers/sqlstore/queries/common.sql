@@ -1,0 +1,42 @@
+-- A row is live through the whole millisecond that expires_at names.
+-- {table} is the claims table or the records table.
+
+-- The row with no digest carries the time.
+-- name: find_claims
+SELECT digest, expires_at FROM "onceward_claims" WHERE digest IN ({list})
+UNION ALL SELECT NULL, {now}
+
+-- A plain INSERT stores every row or fails, so no count of rows has to be believed.
+-- name: insert_claims
+INSERT INTO "onceward_claims" (digest, expires_at) VALUES {list}
+
+-- name: read_claim
+SELECT expires_at, {now} FROM "onceward_claims" WHERE digest = $1 FOR UPDATE
+
+-- name: write_claim
+UPDATE "onceward_claims" SET expires_at = {now} + $2 WHERE digest = $1
+
+-- name: get_record
+SELECT expires_at, {now}, tally, content FROM "onceward_records" WHERE digest = $1
+
+-- name: read_record
+SELECT expires_at, {now}, tally, content FROM "onceward_records" WHERE digest = $1 FOR UPDATE
+
+-- name: write_record
+UPDATE "onceward_records" SET expires_at = {now} + $2, tally = 1, content = $3 WHERE digest = $1
+
+-- name: increment_record
+UPDATE "onceward_records" SET tally = tally + 1 WHERE digest = $1
+
+-- name: delete_record
+DELETE FROM "onceward_records" WHERE digest = $1
+
+-- name: any_expired
+SELECT 1 FROM "{table}" WHERE expires_at < {now} ORDER BY expires_at LIMIT 1
+
+-- name: find_expired
+SELECT digest FROM "{table}" WHERE expires_at < {now} ORDER BY expires_at LIMIT 500 FOR UPDATE SKIP LOCKED
+
+-- Expiry is tested again here, since a row may have been renewed since it was found.
+-- name: delete_expired
+DELETE FROM "{table}" WHERE digest IN ({list}) AND expires_at < {now}

@@ -1,0 +1,16 @@
+-- Left to itself the optimizer scans a small table, and meets the locks of other keys.
+-- name: delete_expired
+DELETE "{table}" FROM "{table}" FORCE INDEX (PRIMARY) WHERE digest IN ({list}) AND expires_at < {now}
+
+-- name: fail_if_locked
+SELECT 1 FROM "{table}" FORCE INDEX (PRIMARY) WHERE digest IN ({list}) FOR UPDATE NOWAIT
+
+-- An upsert's count of rows depends on clientFoundRows, so these decide nothing. They
+-- lock the key's row, inserting one that has already expired if there is none.
+-- name: reserve_claim
+INSERT INTO "onceward_claims" (digest, expires_at) VALUES ($1, 0)
+ON DUPLICATE KEY UPDATE expires_at = expires_at
+
+-- name: reserve_record
+INSERT INTO "onceward_records" (digest, expires_at, tally, content) VALUES ($1, 0, 0, x'')
+ON DUPLICATE KEY UPDATE expires_at = expires_at

@@ -1,0 +1,33 @@
+-- Lists travel as one argument, in forms that every driver can send, so that each
+-- statement has one spelling and is prepared once.
+
+-- This commits by itself. Its one row holds the digests that it stored.
+-- name: insert_fresh_claims
+WITH settings AS MATERIALIZED (SELECT {now} AS now, {settings}),
+stored AS (
+    INSERT INTO "onceward_claims" (digest, expires_at)
+    SELECT substring($1::bytea FROM place::int * 16 - 15 FOR 16), (SELECT now FROM settings) + ttl
+    FROM unnest($2::text::bigint[]) WITH ORDINALITY AS wanted (ttl, place)
+    ON CONFLICT DO NOTHING
+    RETURNING digest
+)
+SELECT string_agg(digest, ''::bytea) FROM stored
+
+-- name: find_claims
+SELECT digest, expires_at FROM "onceward_claims" WHERE digest = ANY ($1::text::bytea[])
+UNION ALL SELECT NULL, {now}
+
+-- name: insert_claims
+INSERT INTO "onceward_claims" (digest, expires_at) SELECT * FROM unnest($1::text::bytea[], $2::text::bigint[])
+
+-- name: delete_expired
+DELETE FROM "{table}" WHERE digest = ANY ($1::text::bytea[]) AND expires_at < {now}
+
+-- These insert the row, or else lock the one that is there.
+-- name: reserve_claim
+INSERT INTO "onceward_claims" (digest, expires_at) VALUES ($1, {now} + $2)
+ON CONFLICT (digest) DO UPDATE SET expires_at = 0 WHERE false
+
+-- name: reserve_record
+INSERT INTO "onceward_records" (digest, expires_at, tally, content) VALUES ($1, {now} + $2, 1, $3)
+ON CONFLICT (digest) DO UPDATE SET expires_at = 0 WHERE false

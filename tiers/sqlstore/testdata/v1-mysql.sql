@@ -1,0 +1,27 @@
+-- Onceward's store, version 1, for MySQL and MariaDB. Times are Unix milliseconds.
+
+CREATE TABLE IF NOT EXISTS `sample_claims` (
+    digest     BINARY(16) NOT NULL PRIMARY KEY,
+    expires_at BIGINT     NOT NULL,
+    INDEX expiry (expires_at)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS `sample_records` (
+    digest     BINARY(16) NOT NULL PRIMARY KEY,
+    expires_at BIGINT     NOT NULL,
+    tally      BIGINT     NOT NULL,
+    content    MEDIUMBLOB NOT NULL,
+    INDEX expiry (expires_at)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS `sample_schema` (
+    part       VARCHAR(32) NOT NULL PRIMARY KEY,
+    version    INT         NOT NULL,
+    created_at BIGINT      NOT NULL
+) ENGINE = InnoDB;
+INSERT INTO `sample_schema` (part, version, created_at)
+VALUES ('store', 1, TIMESTAMPDIFF(MICROSECOND, '1970-01-01 00:00:00', UTC_TIMESTAMP(6)) DIV 1000)
+ON DUPLICATE KEY UPDATE part = part;
+
+INSERT INTO sample_claims (digest, expires_at) VALUES (x'30313233343536373839616263646566', 4000000000000);
+INSERT INTO sample_records (digest, expires_at, tally, content) VALUES (x'30313233343536373839616263646566', 4000000000000, 2, x'610062');
