@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/onceward/onceward/engine/internal/steady"
 	"github.com/onceward/onceward/engine/internal/ticket"
 	"github.com/onceward/onceward/tiers"
 )
@@ -33,6 +34,7 @@ const (
 type Issuer struct {
 	keys [][]byte
 	gate *ticket.Gate
+	time *steady.Clock
 
 	redemptions ticket.Tally
 	issued      atomic.Uint64
@@ -70,6 +72,8 @@ func NewIssuer(store tiers.Claimer, keys [][]byte, options ...Option) (*Issuer, 
 	if err != nil {
 		return nil, fmt.Errorf("nonce: %w", err)
 	}
+	issuer.time = steady.New(c.Clock, func(time.Duration) {})
+	c.Clock = issuer.time.Now
 	issuer.gate = ticket.NewGate(store, c)
 	return issuer, nil
 }
@@ -117,7 +121,17 @@ func (i *Issuer) redeem(ctx context.Context, tenant, client, nonce string) error
 		return err
 	}
 	key := tiers.NewKey(issuedTag, tenant, client, string(t[:]))
-	return i.gate.Use(ctx, key, t.Issued(), now, t.ValidUntil().Sub(now))
+	left := t.ValidUntil().Sub(now)
+	i.time.Read().Note(t.Issued())
+	if err := i.gate.Use(ctx, key, t.Issued(), now, left); err != nil {
+		return err
+	}
+	// Only the clock retires a nonce, so after it falls back one can look valid
+	// when its claim has expired.
+	if after := i.time.Read(); after.Wall.Add(after.HiddenAge(t.Issued())).Sub(t.ValidUntil()) > i.gate.Grace/2 {
+		return ErrFenced
+	}
+	return nil
 }
 
 func (i *Issuer) genuine(tenant, client string, t ticket.Ticket, proof []byte) bool {
