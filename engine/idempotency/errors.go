@@ -10,14 +10,14 @@ import (
 // Match these with errors.Is.
 var (
 	// ErrInProgress means that another call holds the key. Retry later.
-	ErrInProgress = errors.New("idempotency: the operation is in progress")
+	ErrInProgress = errors.New("idempotency: the operation is in progress; retry later")
 
 	// ErrMismatch means that the key was first used with another fingerprint.
-	ErrMismatch = errors.New("idempotency: the key was used for a different request")
+	ErrMismatch = errors.New("idempotency: the key was used for a different request; give each request its own")
 
 	// ErrOutcomeUnknown means that an earlier run failed or died, and may have
 	// taken effect.
-	ErrOutcomeUnknown = errors.New("idempotency: the outcome of an earlier run is unknown")
+	ErrOutcomeUnknown = errors.New("idempotency: the outcome of an earlier run is unknown; find out what it did, then Resolve or Forget the key")
 
 	// ErrNotKept means that the operation succeeded, but its result was too large
 	// or could not be encoded. No policy runs it again.

@@ -14,11 +14,13 @@ import (
 // use, and keepers that share a store act as one, whatever their options.
 type Keeper struct {
 	config
-	store   tiers.Records
-	cache   *resultCache // nil unless the store has a cache
-	repairs repairs
-	closed  atomic.Bool
-	counts  counts
+	store     tiers.Records
+	cache     *resultCache // nil unless the store has a cache
+	young     *youngLeases // apart, so that its timer keeps no keeper in memory
+	deadlines saveDeadlines
+	repairs   repairs
+	closed    atomic.Bool
+	counts    counts
 }
 
 // New returns a keeper that holds its records in store.
@@ -30,7 +32,7 @@ func New(store tiers.Records, options ...Option) (*Keeper, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &Keeper{config: c, store: store}
+	k := &Keeper{config: c, store: store, young: new(youngLeases)}
 	k.repairs.store = store
 	if k.cache, err = newResultCache(store); err != nil {
 		return nil, err
@@ -112,8 +114,8 @@ func (k *Keeper) save(ctx context.Context, held *lease, end record) error {
 	current := held.stop()
 	s := held.settlement(end)
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
-	defer cancel()
+	held.saving = saveContext{Context: k.deadlines.next(), caller: ctx}
+	ctx = &held.saving
 	err := s.apply(ctx, k.store, current)
 	if worthRepeating(ctx, err) {
 		err = s.apply(ctx, k.store, nil)

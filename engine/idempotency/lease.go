@@ -11,22 +11,27 @@ import (
 	"github.com/onceward/onceward/tiers"
 )
 
-// lease is one run's hold on a key. It costs a timer, and a goroutine only while
-// a renewal is under way.
+// lease is one run's hold on a key. It costs a goroutine only while a renewal is
+// under way.
 type lease struct {
 	keeper    *Keeper
 	key       tiers.Key
 	record    record // as first written
 	untouched State
 	cancel    context.CancelCauseFunc
+	youngAt   int // its place in youngLeases, which guards it
+
+	// These are here to share the lease's allocation.
+	firstValue [headerSize]byte
+	saving     saveContext
 
 	// Only one renewal runs at a time, and these are its own.
 	renewals  uint32
 	confirmed time.Time // when the last write known to have succeeded was sent
 
 	mu           sync.Mutex
-	value        []byte // the latest value known to be stored
-	timer        *time.Timer
+	value        []byte      // the latest value known to be stored
+	timer        *time.Timer // nil while the lease is young
 	abortRenewal context.CancelFunc
 	stopped      bool
 }
@@ -34,7 +39,7 @@ type lease struct {
 // takeLease returns a lease, or else the record that is in the way.
 func (k *Keeper) takeLease(ctx context.Context, c *call, from vacancy) (*lease, tiers.Record, error) {
 	l := &lease{keeper: k, key: c.key, record: c.running(), untouched: from.untouched, confirmed: time.Now()}
-	l.value = l.record.encode()
+	l.value = l.record.appendTo(l.firstValue[:0])
 
 	existing, taken, err := put(ctx, k.store, l.key, from.value, l.value, l.ttl())
 	if errors.Is(err, batch.ErrFull) || errors.Is(err, batch.ErrClosed) {
@@ -75,17 +80,21 @@ func (l *lease) deadline() time.Time {
 	return l.confirmed.Add(l.keeper.lease - l.keeper.lease/10)
 }
 
-func (l *lease) untilRenewal() time.Duration {
-	return l.keeper.lease/3 - time.Since(l.confirmed)
-}
+func (l *lease) renewalDue() time.Time { return l.confirmed.Add(l.keeper.lease / 3) }
 
 // keepAlive renews the lease until stop, and returns the context for the work.
 func (l *lease) keepAlive(ctx context.Context) context.Context {
 	ctx, l.cancel = context.WithCancelCause(ctx)
+	l.keeper.young.add(l)
+	return ctx
+}
+
+func (l *lease) startTimer() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.timer = time.AfterFunc(l.untilRenewal(), l.renew)
-	return ctx
+	if !l.stopped {
+		l.timer = time.AfterFunc(time.Until(l.renewalDue()), l.renew)
+	}
 }
 
 // renew ignores the caller's context: work that outlives it still holds the key.
@@ -124,7 +133,7 @@ func (l *lease) scheduleAfter(renewal error) (held bool) {
 	case renewal != nil:
 		l.timer.Reset(min(l.keeper.lease/20, left))
 	default:
-		l.timer.Reset(l.untilRenewal())
+		l.timer.Reset(time.Until(l.renewalDue()))
 	}
 	return true
 }
@@ -162,10 +171,13 @@ func (l *lease) setValue(value []byte) {
 
 // stop ends renewal, and returns the value that the key most likely holds.
 func (l *lease) stop() []byte {
+	l.keeper.young.remove(l)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.stopped = true
-	l.timer.Stop()
+	if l.timer != nil {
+		l.timer.Stop()
+	}
 	if l.abortRenewal != nil {
 		l.abortRenewal()
 	}

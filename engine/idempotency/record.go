@@ -79,7 +79,10 @@ type record struct {
 }
 
 func (r record) encode() []byte {
-	value := make([]byte, 0, headerSize+len(r.result))
+	return r.appendTo(make([]byte, 0, headerSize+len(r.result)))
+}
+
+func (r record) appendTo(value []byte) []byte {
 	value = append(value, recordVersion, byte(r.state))
 	value = append(value, r.owner[:]...)
 	value = binary.BigEndian.AppendUint32(value, r.renewals)

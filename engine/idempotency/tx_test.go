@@ -1,0 +1,120 @@
+package idempotency_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/onceward/onceward/engine/idempotency"
+	"github.com/onceward/onceward/internal/servers/eachstore"
+)
+
+type txWork = func(context.Context, *sql.Tx) ([]byte, error)
+
+// writing adds a row for the test, and then ends as then does.
+func writing(t *testing.T, then func(context.Context) ([]byte, error)) txWork {
+	return func(ctx context.Context, tx *sql.Tx) ([]byte, error) {
+		if _, err := tx.ExecContext(ctx, fmt.Sprintf("INSERT INTO effects VALUES ('%s')", t.Name())); err != nil {
+			return nil, err
+		}
+		return then(ctx)
+	}
+}
+
+func TestDoTx(t *testing.T) {
+	eachstore.RunSQL(t, func(t *testing.T, database eachstore.Database) {
+		db := database.DB(t)
+		_, err := db.ExecContext(t.Context(), "CREATE TABLE effects (test VARCHAR(200) NOT NULL)")
+		wantError(t, err, nil)
+		a, b := newKeeper(t, database.Store(t)), newKeeper(t, database.Store(t))
+		wantEffects := func(t *testing.T, want int) {
+			t.Helper()
+			var got int
+			err := db.QueryRowContext(t.Context(), fmt.Sprintf("SELECT count(*) FROM effects WHERE test = '%s'", t.Name())).Scan(&got)
+			if err != nil || got != want {
+				t.Fatalf("%d effects, %v; want %d", got, err, want)
+			}
+		}
+
+		t.Run("concurrent callers get one result", func(t *testing.T) {
+			var callers sync.WaitGroup
+			results := make([]idempotency.Result, 12)
+			for n := range results {
+				callers.Go(func() {
+					var err error
+					if results[n], err = []*idempotency.Keeper{a, b}[n%2].DoTx(t.Context(), order(t), writing(t, returning(fmt.Sprint(n)))); err != nil {
+						t.Error(err)
+					}
+				})
+			}
+			callers.Wait()
+			first := string(results[0].Value)
+			for n, result := range results {
+				if string(result.Value) != first || result.Replayed == (first == fmt.Sprint(n)) {
+					t.Errorf("caller %d got %q, replayed %t; caller 0 got %q", n, result.Value, result.Replayed, first)
+				}
+			}
+			wantReplay(t, b, order(t), first)
+			_, err := b.DoTx(t.Context(), idempotency.Request{Scope: t.Name(), Key: order(t).Key}, writing(t, returning("other")))
+			wantError(t, err, idempotency.ErrMismatch)
+			wantEffects(t, 1)
+		})
+
+		t.Run("every failure rolls back and frees the key", func(t *testing.T) {
+			_, err := a.DoTx(t.Context(), order(t), writing(t, failing(errTimeout)))
+			wantError(t, err, errTimeout)
+
+			_, err = a.DoTx(t.Context(), order(t), writing(t, returning(strings.Repeat("x", idempotency.MaxResultSize+1))))
+			if err == nil || !strings.Contains(err.Error(), "rolled back") {
+				t.Fatalf("a result over the limit: %v", err)
+			}
+
+			ctx, cancel := context.WithCancel(t.Context())
+			_, err = a.DoTx(ctx, order(t), writing(t, func(context.Context) ([]byte, error) {
+				cancel()
+				return []byte("too late"), nil
+			}))
+			wantError(t, err, context.Canceled)
+
+			func() {
+				defer func() {
+					if got := recover(); got != "boom" {
+						t.Errorf("recovered %v; want the work's own panic", got)
+					}
+				}()
+				_, err := a.DoTx(t.Context(), order(t), writing(t, func(context.Context) ([]byte, error) { panic("boom") }))
+				t.Errorf("DoTx returned %v", err)
+			}()
+
+			wantState(t, b, order(t), idempotency.Free)
+			wantEffects(t, 0)
+			result, err := b.DoTx(t.Context(), order(t), writing(t, returning("paid")))
+			if err != nil || result.Replayed || string(result.Value) != "paid" {
+				t.Fatalf("got %+v, %v", result, err)
+			}
+			wantEffects(t, 1)
+		})
+
+		t.Run("keys are shared with Do", func(t *testing.T) {
+			try := func(want error) {
+				t.Helper()
+				_, err := b.DoTx(t.Context(), order(t), writing(t, returning("in a transaction")))
+				wantError(t, err, want)
+			}
+			run := hold(t, a, order(t))
+			try(idempotency.ErrInProgress)
+			_, err := run.finish("", errTimeout)
+			wantError(t, err, errTimeout)
+			try(idempotency.ErrOutcomeUnknown)
+			wantEffects(t, 0)
+
+			wantError(t, a.Forget(t.Context(), t.Name(), order(t).Key), nil)
+			try(nil)
+			wantReplay(t, a, order(t), "in a transaction")
+			wantEffects(t, 1)
+		})
+	})
+}

@@ -1,0 +1,53 @@
+package token_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/onceward/onceward/engine/token"
+	"github.com/onceward/onceward/internal/servers"
+	"github.com/onceward/onceward/internal/servers/servertest"
+	"github.com/onceward/onceward/tiers/redisstore"
+)
+
+// The replica has every token's record and none of the claims.
+func TestFailoverBringsNoTokenBack(t *testing.T) {
+	primary := servertest.Redis(t)
+	replica := servertest.Replica(t, servers.DefaultRedis, primary)
+	address := servertest.Proxy(t, primary.Addr)
+	open := func() *redisstore.Store {
+		store, err := redisstore.Open(t.Context(), address.URL())
+		return servertest.Own(t, store, err)
+	}
+	store, lead := open(), token.WithFenceLead(100*time.Millisecond)
+	issuer := newIssuer(t, store, lead)
+	fast := newIssuer(t, store, lead, token.WithClock(func() time.Time { return time.Now().Add(2 * time.Second) }))
+	spent, revoked, unspent, stampedAhead := issue(t, issuer), issue(t, issuer), issue(t, issuer), issue(t, fast)
+
+	wantError(t, replica.AwaitSync(t.Context(), primary), nil)
+	wantError(t, replica.Lag(t.Context(), primary), nil)
+	spend(t, issuer, spent, nil)
+	spend(t, issuer, stampedAhead, nil)
+	wantError(t, issuer.RevokeID(t.Context(), revoked.ID), nil)
+
+	primary.Kill()
+	wantError(t, replica.Thaw(), nil)
+	wantError(t, replica.Promote(t.Context()), nil)
+	address.Retarget(replica.Addr)
+	servertest.Eventually(t, "a new token works", func() bool {
+		issued, err := issuer.Issue(t.Context(), subject, purpose)
+		return errors.Join(err, issuer.Spend(t.Context(), subject, purpose, issued.Value)) == nil
+	})
+
+	for _, instance := range []*token.Issuer{issuer, newIssuer(t, open(), lead)} {
+		for _, old := range []token.Token{spent, revoked, unspent, stampedAhead} {
+			var err error
+			servertest.Eventually(t, "the store answers", func() bool {
+				err = instance.Spend(t.Context(), subject, purpose, old.Value)
+				return !errors.Is(err, token.ErrUnavailable)
+			})
+			wantError(t, err, token.ErrFenced)
+		}
+	}
+}
