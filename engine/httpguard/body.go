@@ -6,12 +6,50 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+
+	"github.com/onceward/onceward/engine/httpguard/internal/fingerprint"
 )
 
 // firstReadBytes caps what is allocated on the word of Content-Length alone.
 const firstReadBytes = 32 << 10
 
-var errBodyTooLarge = errors.New("httpguard: the request body is over the limit; see WithMaxRequestBytes")
+var (
+	// errBodyNotHeld wraps every error from holdBody.
+	errBodyNotHeld = errors.New("httpguard: reading the request body")
+
+	errBodyTooLarge = errors.New("it is over the limit; see WithMaxRequestBytes")
+	errBodyStalled  = errors.New("it went silent; see WithBodyTimeout")
+	errBodyGone     = errors.New("earlier middleware has read it; put it back, or move that middleware inside")
+
+	problemBodyTooLarge = problem{
+		status: http.StatusRequestEntityTooLarge, name: "request-too-large",
+		title: "The request body is too large",
+	}
+	problemBodyUnreadable = problem{
+		status: http.StatusBadRequest, name: "request-unreadable",
+		title: "The request body could not be read",
+	}
+	problemBodyStalled = problem{
+		status: http.StatusRequestTimeout, name: "request-stalled",
+		title:  "The request body did not arrive",
+		detail: "This route reads the whole body before it answers. Send all of it without waiting for the response.",
+	}
+)
+
+// holdBody is readBody within the configured limits.
+func (c *config) holdBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	timed := c.timeBody(w, r)
+	body, err := readBody(r, c.maxRequestBytes)
+	timed.stop()
+	if err == nil && len(body) == 0 && (r.ContentLength > 0 || fingerprint.Parsed(r)) {
+		// The handler would act on content that was never checked.
+		err = errBodyGone
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errBodyNotHeld, err)
+	}
+	return body, nil
+}
 
 // readBody returns the request's body, which the caller must not change, and
 // leaves r.Body to be read again from its start. It does so after an error too,
@@ -66,15 +104,24 @@ func readAtMost(body io.Reader, expected, limit int64) ([]byte, error) {
 	}
 }
 
-// bodyProblem is the answer to an error from readBody.
-func bodyProblem(err error, limit int64) problem {
-	if outer, ok := errors.AsType[*http.MaxBytesError](err); ok {
+// bodyProblem is the answer to an error in reading a body.
+func (c *config) bodyProblem(err error) problem {
+	limit := c.maxRequestBytes
+	outer, overOuterLimit := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case errors.Is(err, errBodyStalled):
+		return problemBodyStalled
+	case errors.Is(err, errBodyGone), errors.Is(err, http.ErrBodyReadAfterClose):
+		return problemMisconfigured
+	case overOuterLimit:
 		limit = outer.Limit
-	} else if !errors.Is(err, errBodyTooLarge) {
+	case !errors.Is(err, errBodyTooLarge):
 		return problemBodyUnreadable
 	}
 	return problemBodyTooLarge.withDetail(fmt.Sprintf("The limit is %d bytes.", limit))
 }
+
+func bodyOf(content []byte) io.ReadCloser { return io.NopCloser(bytes.NewReader(content)) }
 
 // heldBody is a body that has been read to its end and kept.
 type heldBody struct {

@@ -6,8 +6,11 @@
 // a retried request its first answer, use [Idempotency], inside the anti-replay
 // middleware if there is one. To handle each webhook event once, use [Webhook].
 //
+// For forms and clients that send no key, use [DuplicateSubmit] or [OneTimeToken].
+//
 // Refusals are application/problem+json (RFC 9457). All middleware is safe for
-// concurrent use.
+// concurrent use, and shares [WithLogger], [WithObserver] and [WithRefusalHandler] and,
+// where it reads bodies, [WithMaxRequestBytes] and [WithBodyTimeout].
 //
 // # Mistakes in configuration
 //

@@ -36,7 +36,7 @@ var (
 //
 // Put it inside [Idempotency], so that a retry gets its response and not a refusal.
 func DuplicateSubmit(guard *dedupe.Guard, options ...Option) func(http.Handler) http.Handler {
-	c, err := newConfig(duplicateSubmitName, options)
+	c, err := newConfig(forDuplicateSubmit, options)
 	return c.middleware(
 		func(next http.Handler) http.Handler { return &duplicateHandler{c, guard, next} },
 		err,
@@ -64,7 +64,8 @@ func (h *duplicateHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	name := fingerprint.Parts(append([]string{caller}, action...)...)
-	if h.alreadyAdmitted(r, name) {
+	admitted := admission{guard: h.guard, key: name}
+	if admitted.held(r) {
 		h.next.ServeHTTP(w, r)
 		return
 	}
@@ -72,28 +73,19 @@ func (h *duplicateHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	attempt, err := h.guard.Admit(r.Context(), "onceward/http", name)
 	switch {
 	case errors.Is(err, dedupe.ErrDuplicate):
-		h.turnAway(w, r, duplicateProblem(r, attempt), err)
+		h.refuse(w, r, duplicateProblem(r, attempt), err)
 	case err != nil:
 		// The store may have counted it, which would make the retry a duplicate of nothing.
 		_ = h.guard.Release(r.Context(), attempt)
-		h.turnAway(w, r, problemUnavailable, err)
+		h.refuse(w, r, problemUnavailable, err)
 	default:
-		run := &guardedRun{guard: h.guard, key: name}
+		h.passed(r, Identity{})
+		run := &guardedRun{admission: admitted}
 		response, _ := run.serve(r.Context(), h.next, recording.New(w, r.Method, recording.Settings{}), r)
 		if run.freed(h.config, response) {
 			h.release(r, attempt)
 		}
 	}
-}
-
-// alreadyAdmitted keeps a route that is wrapped twice from being its own duplicate.
-func (h *duplicateHandler) alreadyAdmitted(r *http.Request, name string) bool {
-	for run := guardedRunOf(r); run != nil; run = run.outer {
-		if run.guard == h.guard && run.key == name {
-			return true
-		}
-	}
-	return false
 }
 
 func (h *duplicateHandler) release(r *http.Request, attempt dedupe.Attempt) {
@@ -124,8 +116,9 @@ func (h *duplicateHandler) action(w http.ResponseWriter, r *http.Request) ([]str
 	if h.ignoreBodies {
 		trial.Body = http.NoBody
 	} else if !fingerprint.Parsed(r) {
-		body, ok := h.holdBody(w, r)
-		if !ok {
+		body, err := h.holdBody(w, r)
+		if err != nil {
+			h.refuse(w, r, h.bodyProblem(err), err)
 			return nil, false
 		}
 		trial.Body = bodyOf(body)
@@ -135,7 +128,7 @@ func (h *duplicateHandler) action(w http.ResponseWriter, r *http.Request) ([]str
 		_ = trial.MultipartForm.RemoveAll()
 	}
 	if err != nil || len(parts) == 0 {
-		h.turnAway(w, r, problemActionUnknown, err)
+		h.refuse(w, r, problemActionUnknown, err)
 		return nil, false
 	}
 	return append([]string{"action"}, parts...), true
@@ -150,7 +143,7 @@ func duplicateProblem(r *http.Request, attempt dedupe.Attempt) problem {
 	left := (attempt.Remaining + time.Second - 1).Truncate(time.Second)
 	p := problemDuplicate.withDetail(fmt.Sprintf("This is attempt %d. It can be made again in %v.", attempt.Count, left))
 	// A client with a key retries by itself when told to wait, and so would make the duplicate after all.
-	if _, keyed := IdempotencyKeyFrom(r.Context()); keyed || r.Header.Get("Idempotency-Key") != "" {
+	if _, keyed := IdempotencyKeyFrom(r.Context()); keyed || r.Header.Get(keyHeader) != "" {
 		return p
 	}
 	return p.withRetryAfter(left)

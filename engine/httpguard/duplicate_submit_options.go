@@ -11,7 +11,7 @@ import (
 // error or an empty name gets 401. By default, users who share an address and have no
 // Authorization header count as one caller.
 func WithCaller(caller func(*http.Request) (string, error)) Option {
-	return newOption("WithCaller", []string{duplicateSubmitName}, func(c *config) error {
+	return newOption("WithCaller", []*constructor{forDuplicateSubmit}, func(c *config) error {
 		if caller == nil {
 			return errors.New("the function is nil; leave the option out")
 		}
@@ -25,7 +25,7 @@ func WithCaller(caller func(*http.Request) (string, error)) Option {
 // and body. Callers are still kept apart. The function may read the body, which the
 // handler then gets afresh. An error or no parts gets 400.
 func WithAction(action func(*http.Request) (parts []string, err error)) Option {
-	return newOption("WithAction", []string{duplicateSubmitName}, func(c *config) error {
+	return newOption("WithAction", []*constructor{forDuplicateSubmit}, func(c *config) error {
 		if action == nil {
 			return errors.New("the function is nil; leave the option out")
 		}
@@ -37,7 +37,7 @@ func WithAction(action func(*http.Request) (parts []string, err error)) Option {
 // WithTrustedProxies lists the addresses and CIDR ranges of the proxies from which
 // [DuplicateSubmit] takes a forwarded address. The default is none.
 func WithTrustedProxies(networks ...string) Option {
-	return newOption("WithTrustedProxies", []string{duplicateSubmitName}, func(c *config) error {
+	return newOption("WithTrustedProxies", []*constructor{forDuplicateSubmit}, func(c *config) error {
 		for _, text := range networks {
 			network, err := fields.ParseNetwork(text)
 			if err != nil {
@@ -53,7 +53,7 @@ func WithTrustedProxies(networks ...string) Option {
 // [DuplicateSubmit] the client's address: Forwarded (RFC 7239), or any list of
 // addresses, such as X-Real-IP. The default is X-Forwarded-For.
 func WithForwardedHeader(name string) Option {
-	return newOption("WithForwardedHeader", []string{duplicateSubmitName}, func(c *config) (err error) {
+	return newOption("WithForwardedHeader", []*constructor{forDuplicateSubmit}, func(c *config) (err error) {
 		c.proxies.Header, err = headerName(name)
 		return err
 	})

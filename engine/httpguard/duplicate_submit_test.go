@@ -14,16 +14,16 @@ import (
 	"github.com/onceward/onceward/tiers"
 )
 
-func onceDedupe(t testing.TB, store tiers.Records, next http.Handler, options ...httpguard.Option) http.Handler {
+func dedupeGuard(t testing.TB, store tiers.Records, next http.Handler, options ...httpguard.Option) http.Handler {
 	t.Helper()
 	guard, err := dedupe.New(store, dedupe.WithWindow(10*time.Minute))
 	servertest.Require(t, err)
-	return httpguard.DuplicateSubmit(guard, append(options, onceQuiet)...)(next)
+	return httpguard.DuplicateSubmit(guard, append(options, noLog)...)(next)
 }
 
 func TestDuplicateSubmitComparesRequests(t *testing.T) {
 	post := func(target, body string, headers ...string) *http.Request {
-		return onceRequest("POST", target, body, headers...)
+		return newRequest("POST", target, body, headers...)
 	}
 	from := func(address string, headers ...string) *http.Request {
 		r := post("/", "", headers...)
@@ -32,13 +32,13 @@ func TestDuplicateSubmitComparesRequests(t *testing.T) {
 	}
 	const forwarded, proxy = "X-Forwarded-For", "10.0.0.1:80"
 	trusting := []httpguard.Option{httpguard.WithTrustedProxies("10.0.0.0/8")}
-	bySession := []httpguard.Option{httpguard.WithCaller(onceUser)}
+	bySession := []httpguard.Option{httpguard.WithCaller(userOf)}
 	byOrder := []httpguard.Option{httpguard.WithAction(func(r *http.Request) ([]string, error) {
 		return []string{"refund", r.PostFormValue("order")}, nil
 	})}
 	form := []string{"Content-Type", "application/x-www-form-urlencoded"}
 	upload := func() *http.Request {
-		body, contentType := onceMultipart("a", "1")
+		body, contentType := multipartForm("a", "1")
 		return post("/", body, "Content-Type", contentType)
 	}
 	for name, test := range map[string]struct {
@@ -49,9 +49,9 @@ func TestDuplicateSubmitComparesRequests(t *testing.T) {
 		"identical":         {post("/a?b=1", "c"), post("/a?b=1", "c"), true, nil},
 		"boundary":          {upload(), upload(), true, nil},
 		"host spelling":     {post("http://Shop.test:80/", ""), post("http://shop.test/", ""), true, nil},
-		"DELETE":            {onceRequest("DELETE", "/", ""), onceRequest("DELETE", "/", ""), true, nil},
-		"GET":               {onceRequest("GET", "/", ""), onceRequest("GET", "/", ""), false, nil},
-		"method":            {post("/", ""), onceRequest("PUT", "/", ""), false, nil},
+		"DELETE":            {newRequest("DELETE", "/", ""), newRequest("DELETE", "/", ""), true, nil},
+		"GET":               {newRequest("GET", "/", ""), newRequest("GET", "/", ""), false, nil},
+		"method":            {post("/", ""), newRequest("PUT", "/", ""), false, nil},
 		"host":              {post("http://a.test/", ""), post("http://b.test/", ""), false, nil},
 		"path":              {post("/a", ""), post("/b", ""), false, nil},
 		"query":             {post("/?a", ""), post("/?b", ""), false, nil},
@@ -73,12 +73,12 @@ func TestDuplicateSubmitComparesRequests(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			handler := onceDedupe(t, onceStore(t), &onceCounter{}, test.options...)
-			if w := onceServe(handler, test.first); w.Code != 201 || int64(w.Body.Len()-len("run 1:")) != test.first.ContentLength {
+			handler := dedupeGuard(t, newStore(t), &runCounter{}, test.options...)
+			if w := serve(handler, test.first); w.Code != 201 || int64(w.Body.Len()-len("run 1:")) != test.first.ContentLength {
 				t.Fatalf("the first request got %d %q", w.Code, w.Body)
 			}
-			if w := onceServe(handler, test.second); test.duplicate {
-				onceWantProblem(t, w, 409, "duplicate-submit")
+			if w := serve(handler, test.second); test.duplicate {
+				wantProblem(t, w, 409, "duplicate-submit")
 			} else if w.Code != 201 {
 				t.Errorf("the second request got %d %q", w.Code, w.Body)
 			}
@@ -88,20 +88,20 @@ func TestDuplicateSubmitComparesRequests(t *testing.T) {
 
 func TestDuplicateSubmitWindowAndLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		guard, err := dedupe.New(onceStore(t), dedupe.WithLimit(2))
+		guard, err := dedupe.New(newStore(t), dedupe.WithLimit(2))
 		servertest.Require(t, err)
-		protect := httpguard.DuplicateSubmit(guard, onceQuiet)
-		handler := protect(protect(&onceCounter{}))
-		onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 1:")
-		onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 2:")
+		protect := httpguard.DuplicateSubmit(guard, noLog)
+		handler := protect(protect(&runCounter{}))
+		wantRun(t, serve(handler, newRequest("POST", "/", "")), "run 1:")
+		wantRun(t, serve(handler, newRequest("POST", "/", "")), "run 2:")
 		time.Sleep(3500 * time.Millisecond)
-		w := onceServe(handler, onceRequest("POST", "/", ""))
-		onceWantProblem(t, w, 409, "duplicate-submit")
+		w := serve(handler, newRequest("POST", "/", ""))
+		wantProblem(t, w, 409, "duplicate-submit")
 		if got := w.Header().Get("Retry-After"); got != "7" {
 			t.Errorf("Retry-After is %q", got)
 		}
 		time.Sleep(7 * time.Second)
-		onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 3:")
+		wantRun(t, serve(handler, newRequest("POST", "/", "")), "run 3:")
 	})
 }
 
@@ -114,10 +114,10 @@ func TestDuplicateSubmitIsTakenBackOnlyIfNothingHappened(t *testing.T) {
 		"429":         {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(429) }, 429},
 		"not applied": {func(w http.ResponseWriter, r *http.Request) { httpguard.NotApplied(r); w.WriteHeader(502) }, 502},
 	} {
-		store := onceStore(t)
-		handler := onceGuard(onceKeeper(t, store), onceDedupe(t, store, test.handler))
-		oncePost(handler, "first click", "")
-		if got := oncePost(handler, "second click", "").Code; got != test.second {
+		store := newStore(t)
+		handler := keyGuard(newKeeper(t, store), dedupeGuard(t, store, test.handler))
+		postKeyed(handler, "first click", "")
+		if got := postKeyed(handler, "second click", "").Code; got != test.second {
 			t.Errorf("%s: the second click got %d, want %d", name, got, test.second)
 		}
 	}
@@ -126,13 +126,13 @@ func TestDuplicateSubmitIsTakenBackOnlyIfNothingHappened(t *testing.T) {
 // Otherwise a client's automatic retry would make the duplicate once the window ends.
 func TestDoubleClickWithTwoKeysStaysRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := onceStore(t)
-		handler := onceGuard(onceKeeper(t, store), onceDedupe(t, store, &onceCounter{}))
-		onceWantRun(t, oncePost(handler, "first", ""), "run 1:")
-		onceWantReplay(t, oncePost(handler, "first", ""), "run 1:")
+		store := newStore(t)
+		handler := keyGuard(newKeeper(t, store), dedupeGuard(t, store, &runCounter{}))
+		wantRun(t, postKeyed(handler, "first", ""), "run 1:")
+		wantReplay(t, postKeyed(handler, "first", ""), "run 1:")
 		for range 2 {
-			w := oncePost(handler, "second", "")
-			onceWantProblem(t, w, 409, "duplicate-submit")
+			w := postKeyed(handler, "second", "")
+			wantProblem(t, w, 409, "duplicate-submit")
 			if w.Header().Get("Retry-After") != "" {
 				t.Error("the client is invited to retry")
 			}
@@ -142,24 +142,24 @@ func TestDoubleClickWithTwoKeysStaysRefused(t *testing.T) {
 }
 
 func TestDuplicateSubmitRefusals(t *testing.T) {
-	var counter onceCounter
-	nobody := onceDedupe(t, onceStore(t), &counter, httpguard.WithCaller(onceUser))
-	onceWantProblem(t, onceServe(nobody, onceRequest("POST", "/", "", "User", "")), 401, "caller-unknown")
-	nothing := onceDedupe(t, onceStore(t), &counter, httpguard.WithAction(func(*http.Request) ([]string, error) { return nil, errors.New("no order") }))
-	onceWantProblem(t, onceServe(nothing, onceRequest("POST", "/", "")), 400, "action-unknown")
+	var counter runCounter
+	nobody := dedupeGuard(t, newStore(t), &counter, httpguard.WithCaller(userOf))
+	wantProblem(t, serve(nobody, newRequest("POST", "/", "", "User", "")), 401, "caller-unknown")
+	nothing := dedupeGuard(t, newStore(t), &counter, httpguard.WithAction(func(*http.Request) ([]string, error) { return nil, errors.New("no order") }))
+	wantProblem(t, serve(nothing, newRequest("POST", "/", "")), 400, "action-unknown")
 
-	page := onceDedupe(t, onceStore(t), &counter, httpguard.WithRefusalHandler(func(w http.ResponseWriter, _ *http.Request, refusal httpguard.Refusal) {
+	page := dedupeGuard(t, newStore(t), &counter, httpguard.WithRefusalHandler(func(w http.ResponseWriter, _ *http.Request, refusal httpguard.Refusal) {
 		_, _ = fmt.Fprint(w, refusal.Status, " ", refusal.Type, " ", refusal.RetryAfter > 0)
 	}))
-	onceWantRun(t, onceServe(page, onceRequest("POST", "/", "")), "run 1:")
-	onceWantRun(t, onceServe(page, onceRequest("POST", "/", "")), "409 urn:onceward:problem:duplicate-submit true")
+	wantRun(t, serve(page, newRequest("POST", "/", "")), "run 1:")
+	wantRun(t, serve(page, newRequest("POST", "/", "")), "409 urn:onceward:problem:duplicate-submit true")
 }
 
 func TestDuplicateSubmitLeavesResponsesAlone(t *testing.T) {
-	onceEachProtocol(t, func(t *testing.T, start func(http.Handler) onceServer) {
-		for name, behave := range onceBehaviours {
-			want, _ := onceObserve(t, start(behave))
-			if got, _ := onceObserve(t, start(onceDedupe(t, onceStore(t), behave))); got != want {
+	eachProtocol(t, func(t *testing.T, start func(http.Handler) protocolServer) {
+		for name, behave := range behaviours {
+			want, _ := observeResponse(t, start(behave))
+			if got, _ := observeResponse(t, start(dedupeGuard(t, newStore(t), behave))); got != want {
 				t.Errorf("%s:\n got %.400q\nwant %.400q", name, got, want)
 			}
 		}

@@ -1,31 +1,25 @@
 package httpguard
 
-import (
-	"errors"
-
-	"github.com/onceward/onceward/engine"
-	"github.com/onceward/onceward/engine/idempotency"
-	"github.com/onceward/onceward/engine/signature"
-)
-
-// Event tells an observer what Signed, NonceHeaders or Webhook decided about a
-// request. It never holds a nonce, a signature or a secret.
+// Event tells an observer what a middleware or handler decided about a request. It
+// never holds a nonce, a key, a token, a signature or a secret.
 type Event struct {
-	// Guard is "signed", "nonce_headers" or "webhook".
+	// Guard is "signed", "nonce_headers", "webhook", "idempotency",
+	// "duplicate_submit", "one_time_token", "issue_token" or "issue_nonces".
 	Guard string
 
 	Action Action
 
-	// Reason is one of a fixed set, fit for a metric's label: an [engine.Outcome]
-	// ("accepted", "replay", "stale" and so on), or "missing", "unknown_key",
-	// "bad_signature", "unidentified", "body_too_large", "body_unreadable",
-	// "in_progress" or "cancelled".
+	// Reason is one of a fixed set, fit for a metric's label. It is "accepted" for a
+	// request that passed, and "replay" for one that was replayed. Otherwise it is the
+	// end of the [Refusal]'s type with underscores, such as "token_spent", or the fault
+	// that the refusal hides: "missing", "unknown_key", "bad_signature",
+	// "caller_unknown", "cancelled", or an engine.Outcome such as "stale" or "fenced".
 	Reason string
 
-	// Err explains the reason. It is nil for an accepted request.
+	// Err explains the reason, where there is more to say.
 	Err error
 
-	// Identity is zero unless the request was authenticated.
+	// Identity is the caller that Signed, NonceHeaders or Webhook authenticated, if any.
 	Identity Identity
 }
 
@@ -41,41 +35,7 @@ const (
 	ActionReported Action = "reported"
 	// ActionFailedOpen means that only WithFailOpen let the request through.
 	ActionFailedOpen Action = "failed_open"
-	// ActionAcknowledged means that a webhook's event was handled before, and the
-	// sender got 200 without the handler running.
-	ActionAcknowledged Action = "acknowledged"
+	// ActionReplayed means that the handler had run before, and the client got the
+	// stored response or, for a webhook, 200.
+	ActionReplayed Action = "replayed"
 )
-
-var (
-	errNoNonce        = errors.New("httpguard: the request has neither a nonce nor a timestamp header")
-	errNoIdentity     = errors.New("httpguard: the caller is not identified")
-	errBodyUnreadable = errors.New("httpguard: the request body could not be read")
-	errCallerGone     = errors.New("httpguard: the request's context ended before it was checked")
-)
-
-// reasons are tried in order, since the earlier ones can wrap any error.
-var reasons = []struct {
-	err    error
-	reason string
-}{
-	{errCallerGone, "cancelled"},
-	{errNoIdentity, "unidentified"},
-	{errBodyTooLarge, "body_too_large"},
-	{errBodyUnreadable, "body_unreadable"},
-	{errNoNonce, "missing"},
-	{signature.ErrUnsigned, "missing"},
-	{signature.ErrUnknownKey, "unknown_key"},
-	{signature.ErrInvalid, "bad_signature"},
-	{idempotency.ErrInProgress, "in_progress"},
-}
-
-func reasonFor(err error) string {
-	if err != nil {
-		for _, known := range reasons {
-			if errors.Is(err, known.err) {
-				return known.reason
-			}
-		}
-	}
-	return engine.OutcomeOf(err).String()
-}

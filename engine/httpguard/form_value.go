@@ -21,17 +21,16 @@ func (c *config) formValue(w http.ResponseWriter, r *http.Request, name string) 
 	if r.Body == nil {
 		return "", nil
 	}
-	defer timeBody(w, r, c.bodyTimeout)()
-
 	// An error leaves the type empty, or names a parameter that is of no use here.
 	mediaType, parameters, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	switch mediaType {
 	case "application/x-www-form-urlencoded":
-		body, err := readBody(r, c.maxRequestBytes)
+		body, err := c.holdBody(w, r)
 		// Faults in other fields are the handler's business.
 		values, _ := url.ParseQuery(string(body))
 		return values.Get(name), err
 	case "multipart/form-data":
+		defer c.timeBody(w, r).stop()
 		return multipartValue(r, parameters["boundary"], name, c.maxRequestBytes)
 	default:
 		return "", nil

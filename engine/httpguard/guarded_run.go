@@ -12,16 +12,30 @@ import (
 	"github.com/onceward/onceward/engine/idempotency"
 )
 
-// guardedRun is a handler's turn under Idempotency or DuplicateSubmit.
+// admission is the key under which a keeper or a guard let a request in. It is zero
+// for a webhook's event, which is not the request's own key.
+type admission struct {
+	keeper *idempotency.Keeper
+	guard  *dedupe.Guard
+	key    string
+}
+
+// held keeps a route that is wrapped twice from being refused on account of itself.
+func (a admission) held(r *http.Request) bool {
+	for run := guardedRunOf(r); run != nil; run = run.outer {
+		if run.admission == a {
+			return true
+		}
+	}
+	return false
+}
+
+// guardedRun is a handler's turn under Idempotency, DuplicateSubmit or Webhook.
 type guardedRun struct {
 	outer *guardedRun
 
-	// One of these let the request in.
-	keeper *idempotency.Keeper
-	guard  *dedupe.Guard
-
+	admission
 	requestURI string
-	key        string
 	notApplied atomic.Bool
 }
 
@@ -42,9 +56,10 @@ func guardedRunOf(r *http.Request) *guardedRun {
 }
 
 // NotApplied declares that the request being served has had no effect, so that it
-// may run again: [Idempotency] frees the key and stores nothing, and [DuplicateSubmit]
-// takes the attempt back. Call it before the handler returns, and only when sure. After
-// a timeout, nobody is. Outside those two it does nothing.
+// may run again: [Idempotency] frees the key and stores nothing, [DuplicateSubmit]
+// takes the attempt back, and [Webhook] leaves the event unhandled. Call it before the
+// handler returns, and only when sure. After a timeout, nobody is. Outside those three
+// it does nothing.
 func NotApplied(r *http.Request) {
 	if r == nil {
 		return

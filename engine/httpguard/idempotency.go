@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	keyHeader        = "Idempotency-Key"
 	replayedHeader   = "Idempotent-Replayed"
 	maxStoredPattern = 1024
 )
@@ -32,9 +33,9 @@ var (
 		title:  "The idempotency key was used for a different request",
 		detail: "A retry has the same method, path, query and body. Anything else needs a new key.",
 	}
-	problemKeyInProgress = problem{
+	problemInProgress = problem{
 		status: http.StatusConflict, name: "in-progress",
-		title: "A request with this idempotency key is in progress", retryAfter: time.Second,
+		title: "An earlier attempt at this request is in progress", retryAfter: time.Second,
 	}
 	problemOutcomeUnknown = problem{
 		status: http.StatusConflict, name: "outcome-unknown",
@@ -66,9 +67,9 @@ var (
 //
 // Put authentication and compression outside it.
 func Idempotency(keeper *idempotency.Keeper, scope func(*http.Request) (string, error), options ...Option) func(http.Handler) http.Handler {
-	c, err := newConfig(idempotencyName, options)
-	if c.guardedMethods == nil {
-		c.guardedMethods = []string{http.MethodPost, http.MethodPatch}
+	c, err := newConfig(forIdempotency, options)
+	if c.methods == nil {
+		c.methods = []string{http.MethodPost, http.MethodPatch}
 	}
 	return c.middleware(
 		func(next http.Handler) http.Handler { return &idempotentHandler{c, keeper, scope, next} },
@@ -90,27 +91,17 @@ func (h *idempotentHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.next.ServeHTTP(w, r)
 		return
 	}
-	key, err := fields.IdempotencyKey(r.Header[h.keyHeader])
+	key, err := fields.IdempotencyKey(r.Header[h.header])
 	switch {
 	case err != nil:
-		h.turnAway(w, r, problemKeyMalformed.withDetail(fmt.Sprintf("%s: %v.", h.keyHeader, err)), err)
+		h.refuse(w, r, problemKeyMalformed.withDetail(fmt.Sprintf("%s: %v.", h.header, err)), err)
 	case key == "" && h.keyRequired:
-		h.turnAway(w, r, problemKeyMissing.withDetail(fmt.Sprintf("Send a unique value, such as a UUID, in %s.", h.keyHeader)), nil)
-	case key == "" || h.alreadyHolds(r, key):
+		h.refuse(w, r, problemKeyMissing.withDetail(fmt.Sprintf("Send a unique value, such as a UUID, in %s.", h.header)), nil)
+	case key == "" || admission{keeper: h.keeper, key: key}.held(r):
 		h.next.ServeHTTP(w, r)
 	default:
 		h.serveKeyed(w, r, key)
 	}
-}
-
-// alreadyHolds keeps a route that is wrapped twice from being refused by its own lease.
-func (h *idempotentHandler) alreadyHolds(r *http.Request, key string) bool {
-	for run := guardedRunOf(r); run != nil; run = run.outer {
-		if run.keeper == h.keeper && run.key == key {
-			return true
-		}
-	}
-	return false
 }
 
 func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, key string) {
@@ -132,6 +123,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 	ran := false
 	result, err := h.keeper.Do(ctx, request, func(ctx context.Context) ([]byte, error) {
 		ran = true
+		h.passed(r, Identity{})
 		return h.record(ctx, w, r, key)
 	})
 	switch {
@@ -141,7 +133,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 		h.logger.ErrorContext(ctx, "httpguard: a response was sent but not stored", "route", r.Pattern, "error", result.SaveErr)
 	case ran:
 	case err != nil:
-		h.turnAway(w, r, keeperProblem(err), err)
+		h.refuse(w, r, keeperProblem(err), err)
 	default:
 		h.replay(w, r, result.Value)
 	}
@@ -150,7 +142,7 @@ func (h *idempotentHandler) serveKeyed(w http.ResponseWriter, r *http.Request, k
 // record runs the handler and returns what the keeper is to make of it.
 func (h *idempotentHandler) record(ctx context.Context, w http.ResponseWriter, r *http.Request, key string) ([]byte, error) {
 	recorder := recording.New(w, r.Method, recording.Settings{Limit: h.maxResponseBytes, Cookies: h.storeCookies, Patient: h.detach})
-	run := &guardedRun{keeper: h.keeper, key: key}
+	run := &guardedRun{admission: admission{keeper: h.keeper, key: key}}
 	pattern := r.Pattern
 	response, complete := run.serve(ctx, h.next, recorder, r)
 	switch {
@@ -176,13 +168,14 @@ func (h *idempotentHandler) replay(w http.ResponseWriter, r *http.Request, store
 	}
 	switch {
 	case err != nil:
-		h.turnAway(w, r, problemResponseUnreadable, err)
+		h.refuse(w, r, problemResponseUnreadable, err)
 	case response.Kind == recording.TooLarge:
 		detail := fmt.Sprintf("It had status %d and was too large to keep.", response.Status())
-		h.turnAway(w, r, problemResponseNotKept.withDetail(detail), nil)
+		h.refuse(w, r, problemResponseNotKept.withDetail(detail), nil)
 	case response.Kind == recording.Hijacked:
-		h.turnAway(w, r, problemResponseNotKept.withDetail("It took over the connection."), nil)
+		h.refuse(w, r, problemResponseNotKept.withDetail("It took over the connection."), nil)
 	default:
+		h.replayed(r, Identity{})
 		response.Replay(w, replayedHeader)
 	}
 }
@@ -192,7 +185,7 @@ func keeperProblem(err error) problem {
 	case errors.Is(err, idempotency.ErrMismatch):
 		return problemKeyReused
 	case errors.Is(err, idempotency.ErrInProgress):
-		return problemKeyInProgress
+		return problemInProgress
 	case errors.Is(err, idempotency.ErrOutcomeUnknown):
 		return problemOutcomeUnknown
 	case errors.Is(err, idempotency.ErrNotKept):

@@ -1,22 +1,23 @@
 package httpguard
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/onceward/onceward/engine/idempotency"
+)
+
+const (
+	// largestResponseBytes leaves a record room for the format's own bytes and the route.
+	largestResponseBytes = 3 << 20
+	_                    = uint(idempotency.MaxResultSize - largestResponseBytes - maxStoredPattern - 64)
+)
 
 // WithRequiredKey makes [Idempotency] answer 400 to a request with no key. By default
 // such a request passes through unguarded.
 func WithRequiredKey() Option {
-	return newOption("WithRequiredKey", []string{idempotencyName}, func(c *config) error {
+	return newOption("WithRequiredKey", []*constructor{forIdempotency}, func(c *config) error {
 		c.keyRequired = true
 		return nil
-	})
-}
-
-// WithKeyHeader names the header from which [Idempotency] takes the key. The default
-// is Idempotency-Key, which is the only one that [Signed] and [NewTransport] know.
-func WithKeyHeader(name string) Option {
-	return newOption("WithKeyHeader", []string{idempotencyName}, func(c *config) (err error) {
-		c.keyHeader, err = headerName(name)
-		return err
 	})
 }
 
@@ -24,7 +25,7 @@ func WithKeyHeader(name string) Option {
 // A larger response still reaches the first client; a retry gets 410, and the handler
 // never runs again. The default is 1 MiB and the most is 3 MiB.
 func WithMaxResponseBytes(n int) Option {
-	return newOption("WithMaxResponseBytes", []string{idempotencyName}, func(c *config) error {
+	return newOption("WithMaxResponseBytes", []*constructor{forIdempotency}, func(c *config) error {
 		if n <= 0 || n > largestResponseBytes {
 			return fmt.Errorf("the limit is %d; give between 1 byte and 3 MiB", n)
 		}
@@ -36,7 +37,7 @@ func WithMaxResponseBytes(n int) Option {
 // WithStoredCookies makes [Idempotency] store and replay Set-Cookie. By default only
 // the first client gets it, so that no session is written to the store.
 func WithStoredCookies() Option {
-	return newOption("WithStoredCookies", []string{idempotencyName}, func(c *config) error {
+	return newOption("WithStoredCookies", []*constructor{forIdempotency}, func(c *config) error {
 		c.storeCookies = true
 		return nil
 	})
@@ -47,7 +48,7 @@ func WithStoredCookies() Option {
 // has no deadline, and ends only if the lease is lost. By default it ends when the
 // client goes, as usual, and whatever the handler answers to that is stored.
 func WithoutCancel() Option {
-	return newOption("WithoutCancel", []string{idempotencyName}, func(c *config) error {
+	return newOption("WithoutCancel", []*constructor{forIdempotency}, func(c *config) error {
 		c.detach = true
 		return nil
 	})

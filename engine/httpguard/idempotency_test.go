@@ -25,10 +25,10 @@ func TestIdempotencyGuardsChosenMethods(t *testing.T) {
 		{"POST", []httpguard.Option{httpguard.WithMethods("PUT")}, 2},
 		{"HEAD", []httpguard.Option{httpguard.WithMethods("HEAD")}, 1},
 	} {
-		var counter onceCounter
-		handler := onceInMemory(t, &counter, test.options...)
+		var counter runCounter
+		handler := keyGuardInMemory(t, &counter, test.options...)
 		for range 2 {
-			if w := onceServe(handler, onceRequest(test.method, "/", "", "Idempotency-Key", "k")); w.Code != http.StatusCreated {
+			if w := serve(handler, newRequest(test.method, "/", "", "Idempotency-Key", "k")); w.Code != http.StatusCreated {
 				t.Errorf("%s: status %d", test.method, w.Code)
 			}
 		}
@@ -39,35 +39,35 @@ func TestIdempotencyGuardsChosenMethods(t *testing.T) {
 }
 
 func TestIdempotencyWithoutAKey(t *testing.T) {
-	handler := onceInMemory(t, &onceCounter{})
-	onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 1:")
-	onceWantRun(t, onceServe(handler, onceRequest("POST", "/", "")), "run 2:")
+	handler := keyGuardInMemory(t, &runCounter{})
+	wantRun(t, serve(handler, newRequest("POST", "/", "")), "run 1:")
+	wantRun(t, serve(handler, newRequest("POST", "/", "")), "run 2:")
 
-	required := onceInMemory(t, &onceCounter{}, httpguard.WithRequiredKey(), httpguard.WithKeyHeader("x-request-key"))
-	onceWantProblem(t, oncePost(required, "in the wrong header", ""), 400, "idempotency-key-missing")
-	onceWantRun(t, onceServe(required, onceRequest("GET", "/", "")), "run 1:")
-	onceWantRun(t, onceServe(required, onceRequest("POST", "/", "", "X-Request-Key", "k")), "run 2:")
-	onceWantReplay(t, onceServe(required, onceRequest("POST", "/", "", "X-Request-Key", "k")), "run 2:")
+	required := keyGuardInMemory(t, &runCounter{}, httpguard.WithRequiredKey(), httpguard.WithHeader("x-request-key"))
+	wantProblem(t, postKeyed(required, "in the wrong header", ""), 400, "idempotency-key-missing")
+	wantRun(t, serve(required, newRequest("GET", "/", "")), "run 1:")
+	wantRun(t, serve(required, newRequest("POST", "/", "", "X-Request-Key", "k")), "run 2:")
+	wantReplay(t, serve(required, newRequest("POST", "/", "", "X-Request-Key", "k")), "run 2:")
 }
 
 func TestIdempotencyKeySpellings(t *testing.T) {
 	var seen string
-	var counter onceCounter
-	handler := onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	var counter runCounter
+	handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		seen, _ = httpguard.IdempotencyKeyFrom(r.Context())
 		counter.ServeHTTP(w, r)
 	}))
 	longest := strings.Repeat("k", 255)
-	onceWantRun(t, oncePost(handler, `"`+longest+`"`, ""), "run 1:")
+	wantRun(t, postKeyed(handler, `"`+longest+`"`, ""), "run 1:")
 	if seen != longest {
 		t.Errorf("the handler saw key %q", seen)
 	}
-	onceWantReplay(t, oncePost(handler, longest, ""), "run 1:")
-	onceWantRun(t, oncePost(handler, strings.ToUpper(longest), ""), "run 2:")
+	wantReplay(t, postKeyed(handler, longest, ""), "run 1:")
+	wantRun(t, postKeyed(handler, strings.ToUpper(longest), ""), "run 2:")
 	for _, key := range []string{"", `""`, `"open`, longest + "k", "clé"} {
-		onceWantProblem(t, oncePost(handler, key, ""), 400, "idempotency-key-malformed")
+		wantProblem(t, postKeyed(handler, key, ""), 400, "idempotency-key-malformed")
 	}
-	onceWantProblem(t, oncePost(handler, "a", "", "Idempotency-Key", "b"), 400, "idempotency-key-malformed")
+	wantProblem(t, postKeyed(handler, "a", "", "Idempotency-Key", "b"), 400, "idempotency-key-malformed")
 }
 
 func TestIdempotencyRefusesAnUnknownCaller(t *testing.T) {
@@ -82,18 +82,18 @@ func TestIdempotencyRefusesAnUnknownCaller(t *testing.T) {
 		{"", fmt.Errorf("sessions: %w", idempotency.ErrUnavailable), 503, "unavailable"},
 		{strings.Repeat("n", 5000), nil, 500, "misconfigured"},
 	} {
-		var counter onceCounter
+		var counter runCounter
 		scope := func(*http.Request) (string, error) { return test.name, test.err }
-		w := oncePost(httpguard.Idempotency(onceKeeper(t, onceStore(t)), scope, onceQuiet)(&counter), "k", "")
-		onceWantProblem(t, w, test.status, test.problem)
+		w := postKeyed(httpguard.Idempotency(newKeeper(t, newStore(t)), scope, noLog)(&counter), "k", "")
+		wantProblem(t, w, test.status, test.problem)
 		if counter.runs.Load() != 0 || strings.Contains(w.Body.String(), "hunter2") {
 			t.Errorf("ran %d times and answered %s", counter.runs.Load(), w.Body)
 		}
 	}
 }
 
-// onceMultipart returns a form with a fresh boundary. A name that starts with @ is a file.
-func onceMultipart(fields ...string) (body, contentType string) {
+// multipartForm returns a form with a fresh boundary. A name that starts with @ is a file.
+func multipartForm(fields ...string) (body, contentType string) {
 	var buffer bytes.Buffer
 	form := multipart.NewWriter(&buffer)
 	for i := 0; i < len(fields); i += 2 {
@@ -114,7 +114,7 @@ func TestIdempotencyComparesRequests(t *testing.T) {
 	asForm := func(body string) request { return request{"POST", "/", "application/x-www-form-urlencoded", body} }
 	to := func(target string) request { return request{method: "POST", target: target} }
 	asParts := func(fields ...string) request {
-		body, contentType := onceMultipart(fields...)
+		body, contentType := multipartForm(fields...)
 		return request{"POST", "/", contentType, body}
 	}
 	exact, unchecked := httpguard.WithExactBodies(), httpguard.WithoutBodyCheck()
@@ -123,61 +123,61 @@ func TestIdempotencyComparesRequests(t *testing.T) {
 		same          bool
 		option        httpguard.Option
 	}{
-		"method":           {to("/"), request{method: "PATCH", target: "/"}, false, onceQuiet},
-		"path":             {to("/a"), to("/b"), false, onceQuiet},
-		"query":            {to("/?a=1"), to("/?a=2"), false, onceQuiet},
-		"query order":      {to("/?a=1&b=x+y"), to("/?b=x%20y&a=1"), true, onceQuiet},
-		"another instance": {to("http://one.test/a"), to("http://two.test/a"), true, onceQuiet},
-		"JSON spelling":    {asJSON(`{"a":1,"b":2}`), asJSON(`{ "b":2, "a":1 }`), true, onceQuiet},
+		"method":           {to("/"), request{method: "PATCH", target: "/"}, false, noLog},
+		"path":             {to("/a"), to("/b"), false, noLog},
+		"query":            {to("/?a=1"), to("/?a=2"), false, noLog},
+		"query order":      {to("/?a=1&b=x+y"), to("/?b=x%20y&a=1"), true, noLog},
+		"another instance": {to("http://one.test/a"), to("http://two.test/a"), true, noLog},
+		"JSON spelling":    {asJSON(`{"a":1,"b":2}`), asJSON(`{ "b":2, "a":1 }`), true, noLog},
 		"JSON exactly":     {asJSON(`{"a":1,"b":2}`), asJSON(`{ "b":2, "a":1 }`), false, exact},
-		"large ids":        {asJSON(`{"id":30000000000000000001}`), asJSON(`{"id":30000000000000000002}`), false, onceQuiet},
-		"broken JSON":      {asJSON(`{"a":1`), asJSON(`{"a":2`), false, onceQuiet},
-		"form order":       {asForm("a=1&b=2"), asForm("b=2&a=1"), true, onceQuiet},
-		"form value":       {asForm("a=1"), asForm("a=2"), false, onceQuiet},
-		"boundary":         {asParts("a", "1", "@f", "x"), asParts("a", "1", "@f", "x"), true, onceQuiet},
+		"large ids":        {asJSON(`{"id":30000000000000000001}`), asJSON(`{"id":30000000000000000002}`), false, noLog},
+		"broken JSON":      {asJSON(`{"a":1`), asJSON(`{"a":2`), false, noLog},
+		"form order":       {asForm("a=1&b=2"), asForm("b=2&a=1"), true, noLog},
+		"form value":       {asForm("a=1"), asForm("a=2"), false, noLog},
+		"boundary":         {asParts("a", "1", "@f", "x"), asParts("a", "1", "@f", "x"), true, noLog},
 		"boundary exactly": {asParts("a", "1"), asParts("a", "1"), true, exact},
-		"file":             {asParts("@f", "x"), asParts("@f", "y"), false, onceQuiet},
+		"file":             {asParts("@f", "x"), asParts("@f", "y"), false, noLog},
 		"unchecked body":   {asForm("a=1"), asForm("a=2"), true, unchecked},
 		"unchecked path":   {to("/a"), to("/b"), false, unchecked},
 	} {
 		t.Run(name, func(t *testing.T) {
-			handler := onceInMemory(t, &onceCounter{}, test.option)
+			handler := keyGuardInMemory(t, &runCounter{}, test.option)
 			build := func(r request) *http.Request {
-				return onceRequest(r.method, r.target, r.body, "Content-Type", r.contentType, "Idempotency-Key", "k")
+				return newRequest(r.method, r.target, r.body, "Content-Type", r.contentType, "Idempotency-Key", "k")
 			}
-			onceWantRun(t, onceServe(handler, build(test.first)), "run 1:"+test.first.body)
-			if w := onceServe(handler, build(test.second)); test.same {
-				onceWantReplay(t, w, "run 1:"+test.first.body)
+			wantRun(t, serve(handler, build(test.first)), "run 1:"+test.first.body)
+			if w := serve(handler, build(test.second)); test.same {
+				wantReplay(t, w, "run 1:"+test.first.body)
 			} else {
-				onceWantProblem(t, w, 422, "idempotency-key-reused")
+				wantProblem(t, w, 422, "idempotency-key-reused")
 			}
 		})
 	}
 }
 
 func TestIdempotencySeesThePathBeforeStripPrefix(t *testing.T) {
-	guarded := onceInMemory(t, &onceCounter{})
+	guarded := keyGuardInMemory(t, &runCounter{})
 	mux := http.NewServeMux()
 	mux.Handle("/live/", http.StripPrefix("/live", guarded))
 	mux.Handle("/test/", http.StripPrefix("/test", guarded))
-	onceWantRun(t, onceServe(mux, onceRequest("POST", "/test/pay", "", "Idempotency-Key", "k")), "run 1:")
-	onceWantProblem(t, onceServe(mux, onceRequest("POST", "/live/pay", "", "Idempotency-Key", "k")), 422, "idempotency-key-reused")
+	wantRun(t, serve(mux, newRequest("POST", "/test/pay", "", "Idempotency-Key", "k")), "run 1:")
+	wantProblem(t, serve(mux, newRequest("POST", "/live/pay", "", "Idempotency-Key", "k")), 422, "idempotency-key-reused")
 }
 
 func TestIdempotencyAfterMiddlewareHasReadTheBody(t *testing.T) {
-	guarded := onceInMemory(t, &onceCounter{})
+	guarded := keyGuardInMemory(t, &runCounter{})
 	parsing := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r.FormValue("csrf")
 		guarded.ServeHTTP(w, r)
 	})
 	const form = "application/x-www-form-urlencoded"
-	onceWantRun(t, oncePost(parsing, "form", "amount=10", "Content-Type", form), "run 1:")
-	onceWantReplay(t, oncePost(parsing, "form", "amount=10", "Content-Type", form), "run 1:")
-	onceWantProblem(t, oncePost(parsing, "form", "amount=99", "Content-Type", form), 422, "idempotency-key-reused")
+	wantRun(t, postKeyed(parsing, "form", "amount=10", "Content-Type", form), "run 1:")
+	wantReplay(t, postKeyed(parsing, "form", "amount=10", "Content-Type", form), "run 1:")
+	wantProblem(t, postKeyed(parsing, "form", "amount=99", "Content-Type", form), 422, "idempotency-key-reused")
 
 	for i, content := range []string{"x", "x", "y"} {
-		body, contentType := onceMultipart("@f", content)
-		if got, want := oncePost(parsing, "upload", body, "Content-Type", contentType).Code, []int{201, 201, 422}[i]; got != want {
+		body, contentType := multipartForm("@f", content)
+		if got, want := postKeyed(parsing, "upload", body, "Content-Type", contentType).Code, []int{201, 201, 422}[i]; got != want {
 			t.Errorf("upload %d: status %d, want %d", i, got, want)
 		}
 	}
@@ -186,7 +186,7 @@ func TestIdempotencyAfterMiddlewareHasReadTheBody(t *testing.T) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		guarded.ServeHTTP(w, r)
 	})
-	onceWantProblem(t, oncePost(draining, "drained", "amount=10"), 500, "misconfigured")
+	wantProblem(t, postKeyed(draining, "drained", "amount=10"), 500, "misconfigured")
 }
 
 func TestIdempotencyStoresFailuresUnlessNothingHappened(t *testing.T) {
@@ -196,21 +196,21 @@ func TestIdempotencyStoresFailuresUnlessNothingHappened(t *testing.T) {
 		option     httpguard.Option
 		runs       int
 	}{
-		{400, false, onceQuiet, 1}, {404, false, onceQuiet, 1}, {500, false, onceQuiet, 1}, {503, false, onceQuiet, 1},
-		{401, false, onceQuiet, 2}, {403, false, onceQuiet, 2}, {429, false, onceQuiet, 2},
-		{503, true, onceQuiet, 2}, {200, true, onceQuiet, 2},
+		{400, false, noLog, 1}, {404, false, noLog, 1}, {500, false, noLog, 1}, {503, false, noLog, 1},
+		{401, false, noLog, 2}, {403, false, noLog, 2}, {429, false, noLog, 2},
+		{503, true, noLog, 2}, {200, true, noLog, 2},
 		{400, false, httpguard.WithFreeingStatuses(400), 2}, {403, false, httpguard.WithFreeingStatuses(), 1},
 		{429, false, httpguard.WithMaxResponseBytes(1), 2},
 	} {
 		runs := 0
-		handler := onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			runs++
 			http.Error(w, "no", test.status)
 			if test.notApplied {
 				httpguard.NotApplied(r)
 			}
 		}), test.option)
-		first, second := oncePost(handler, "k", ""), oncePost(handler, "k", "")
+		first, second := postKeyed(handler, "k", ""), postKeyed(handler, "k", "")
 		if runs != test.runs || first.Code != test.status || second.Code != test.status || second.Body.String() != "no\n" {
 			t.Errorf("%+v: ran %d times, answered %d and %d", test, runs, first.Code, second.Code)
 		}
@@ -219,23 +219,23 @@ func TestIdempotencyStoresFailuresUnlessNothingHappened(t *testing.T) {
 
 func TestNotAppliedInASubrequestLeavesTheBatchStored(t *testing.T) {
 	runs := 0
-	handler := onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		runs++
-		httpguard.NotApplied(onceRequest("POST", "/item", "").WithContext(r.Context()))
+		httpguard.NotApplied(newRequest("POST", "/item", "").WithContext(r.Context()))
 		httpguard.NotApplied(nil)
 		_, _ = fmt.Fprint(w, runs)
 	}))
-	onceWantRun(t, oncePost(handler, "k", ""), "1")
-	onceWantReplay(t, oncePost(handler, "k", ""), "1")
+	wantRun(t, postKeyed(handler, "k", ""), "1")
+	wantReplay(t, postKeyed(handler, "k", ""), "1")
 }
 
 func TestIdempotencyLimitsRequests(t *testing.T) {
-	handler := onceInMemory(t, &onceCounter{}, httpguard.WithMaxRequestBytes(4))
-	onceWantProblem(t, oncePost(handler, "k", "12345"), 413, "request-too-large")
-	unsized := onceRequest("POST", "/pay", "12345", "Idempotency-Key", "k")
+	handler := keyGuardInMemory(t, &runCounter{}, httpguard.WithMaxRequestBytes(4))
+	wantProblem(t, postKeyed(handler, "k", "12345"), 413, "request-too-large")
+	unsized := newRequest("POST", "/pay", "12345", "Idempotency-Key", "k")
 	unsized.ContentLength = -1
-	onceWantProblem(t, onceServe(handler, unsized), 413, "request-too-large")
-	onceWantRun(t, oncePost(handler, "k", "1234"), "run 1:1234")
+	wantProblem(t, serve(handler, unsized), 413, "request-too-large")
+	wantRun(t, postKeyed(handler, "k", "1234"), "run 1:1234")
 }
 
 func TestOversizedResponseNeverRunsTwice(t *testing.T) {
@@ -247,15 +247,15 @@ func TestOversizedResponseNeverRunsTwice(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			runs := 0
-			keeper := onceKeeper(t, onceStore(t), idempotency.WithRerun())
-			handler := onceGuard(keeper, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			keeper := newKeeper(t, newStore(t), idempotency.WithRerun())
+			handler := keyGuard(keeper, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 				runs++
 				respond(w)
 			}), httpguard.WithMaxResponseBytes(1000))
-			if w := oncePost(handler, "k", ""); !strings.Contains(fmt.Sprint(w.Header(), w.Body), big) {
+			if w := postKeyed(handler, "k", ""); !strings.Contains(fmt.Sprint(w.Header(), w.Body), big) {
 				t.Error("the first client did not get the whole response")
 			}
-			onceWantProblem(t, oncePost(handler, "k", ""), 410, "response-not-kept")
+			wantProblem(t, postKeyed(handler, "k", ""), 410, "response-not-kept")
 			if runs != 1 {
 				t.Errorf("ran %d times", runs)
 			}
@@ -268,10 +268,10 @@ func TestCookiesAreStoredOnlyOnRequest(t *testing.T) {
 		http.SetCookie(w, &http.Cookie{Name: "session", Value: "secret"})
 		w.Header()["set-cookie"] = []string{"raw=secret"} //nolint:staticcheck // Handlers do write to the map directly.
 	})
-	for stored, option := range map[bool]httpguard.Option{false: onceQuiet, true: httpguard.WithStoredCookies()} {
-		keeper := onceKeeper(t, onceStore(t))
-		handler := onceGuard(keeper, login, option)
-		first, second := oncePost(handler, "k", ""), oncePost(handler, "k", "")
+	for stored, option := range map[bool]httpguard.Option{false: noLog, true: httpguard.WithStoredCookies()} {
+		keeper := newKeeper(t, newStore(t))
+		handler := keyGuard(keeper, login, option)
+		first, second := postKeyed(handler, "k", ""), postKeyed(handler, "k", "")
 		status, err := keeper.Inspect(t.Context(), "alice", "k")
 		if err != nil || status.State != idempotency.Done {
 			t.Fatal(status.State, err)
@@ -285,8 +285,8 @@ func TestCookiesAreStoredOnlyOnRequest(t *testing.T) {
 }
 
 func TestRouteWrappedTwiceRunsOnce(t *testing.T) {
-	keeper := onceKeeper(t, onceStore(t))
-	handler := onceGuard(keeper, onceGuard(keeper, &onceCounter{}, httpguard.WithRequiredKey()))
-	onceWantRun(t, oncePost(handler, "k", "x"), "run 1:x")
-	onceWantReplay(t, oncePost(handler, "k", "x"), "run 1:x")
+	keeper := newKeeper(t, newStore(t))
+	handler := keyGuard(keeper, keyGuard(keeper, &runCounter{}, httpguard.WithRequiredKey()))
+	wantRun(t, postKeyed(handler, "k", "x"), "run 1:x")
+	wantReplay(t, postKeyed(handler, "k", "x"), "run 1:x")
 }

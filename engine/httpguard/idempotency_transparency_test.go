@@ -19,9 +19,9 @@ import (
 	"github.com/onceward/onceward/internal/servers/servertest"
 )
 
-// onceObserve returns everything that a client can see of a response, but for the
+// observeResponse returns everything that a client can see of a response, but for the
 // clock and the replay marker.
-func onceObserve(t *testing.T, server onceServer, headers ...string) (view string, replayed bool) {
+func observeResponse(t *testing.T, server protocolServer, headers ...string) (view string, replayed bool) {
 	t.Helper()
 	var seen strings.Builder
 	r := server.request(t, strings.NewReader("input"))
@@ -52,48 +52,48 @@ func onceObserve(t *testing.T, server onceServer, headers ...string) (view strin
 	return seen.String() + string(body), replayed
 }
 
-func onceSay(w io.Writer, pieces ...string) {
+func say(w io.Writer, pieces ...string) {
 	for _, piece := range pieces {
 		_, _ = w.Write([]byte(piece))
 	}
 }
 
-// onceBehaviours are the things that handlers do with a ResponseWriter.
-var onceBehaviours = map[string]http.HandlerFunc{
+// behaviours are the things that handlers do with a ResponseWriter.
+var behaviours = map[string]http.HandlerFunc{
 	"nothing":      func(http.ResponseWriter, *http.Request) {},
 	"only headers": func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("A", "1") },
 	"only status":  func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusAccepted) },
-	"three writes": func(w http.ResponseWriter, _ *http.Request) { onceSay(w, "ab", "cd", "ef") },
+	"three writes": func(w http.ResponseWriter, _ *http.Request) { say(w, "ab", "cd", "ef") },
 	"string":       func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "text") },
-	"binary":       func(w http.ResponseWriter, _ *http.Request) { onceSay(w, "\x89PNG\r\n\x1a\n\x00\xff") },
-	"large":        func(w http.ResponseWriter, _ *http.Request) { onceSay(w, "<p>", strings.Repeat("x", 200_000)) },
+	"binary":       func(w http.ResponseWriter, _ *http.Request) { say(w, "\x89PNG\r\n\x1a\n\x00\xff") },
+	"large":        func(w http.ResponseWriter, _ *http.Request) { say(w, "<p>", strings.Repeat("x", 200_000)) },
 	"echo":         func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) },
 	"error":        func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "broken", http.StatusBadGateway) },
 	"redirect":     func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/done", http.StatusSeeOther) },
-	"sniffed":      func(w http.ResponseWriter, _ *http.Request) { onceSay(w, "<ht", "ml><body>") },
+	"sniffed":      func(w http.ResponseWriter, _ *http.Request) { say(w, "<ht", "ml><body>") },
 	"sniffed at a flush": func(w http.ResponseWriter, _ *http.Request) {
-		onceSay(w, "<ht")
+		say(w, "<ht")
 		_ = http.NewResponseController(w).Flush()
-		onceSay(w, "ml><body>")
+		say(w, "ml><body>")
 	},
 	"flush first": func(w http.ResponseWriter, _ *http.Request) {
 		_ = http.NewResponseController(w).Flush()
 		w.Header().Set("Late", "1")
-		onceSay(w, "<html>")
+		say(w, "<html>")
 	},
 	"suppressed defaults": func(w http.ResponseWriter, _ *http.Request) {
 		w.Header()["Content-Type"], w.Header()["Date"] = nil, nil
-		onceSay(w, "<html>")
+		say(w, "<html>")
 	},
 	"repeated and empty values": func(w http.ResponseWriter, _ *http.Request) {
 		w.Header()["X-Many"] = []string{"b", "", "a, c", "\xe9"}
-		onceSay(w, "x")
+		say(w, "x")
 	},
 	"edits outer headers": func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Add("Vary", "Accept")
 		w.Header().Set("Cache-Control", "private")
 		w.Header().Del("X-Frame-Options")
-		onceSay(w, "x")
+		say(w, "x")
 	},
 	"late changes": func(w http.ResponseWriter, _ *http.Request) {
 		header := w.Header()
@@ -102,7 +102,7 @@ var onceBehaviours = map[string]http.HandlerFunc{
 		header["Early"][0] = "2"
 		header.Set("Late", "1")
 		w.WriteHeader(http.StatusTeapot)
-		onceSay(w, "x")
+		say(w, "x")
 	},
 	"reused buffer": func(w http.ResponseWriter, _ *http.Request) {
 		buffer := []byte("ab")
@@ -110,28 +110,28 @@ var onceBehaviours = map[string]http.HandlerFunc{
 		copy(buffer, "cd")
 		_, _ = w.Write(buffer)
 	},
-	"body after 204": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent); onceSay(w, "x") },
+	"body after 204": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent); say(w, "x") },
 	"declared length": func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", "4")
-		onceSay(w, "ab", "cd")
+		say(w, "ab", "cd")
 	},
 	"serve content": func(w http.ResponseWriter, r *http.Request) {
 		http.ServeContent(w, r, "a.txt", time.Unix(1e9, 0), strings.NewReader(strings.Repeat("y", 5000)))
 	},
 	"declared trailers": func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Trailer", "sum, Never-Set")
-		onceSay(w, "x")
+		say(w, "x")
 		w.Header().Add("Sum", "1")
 		w.Header().Add("Sum", "2")
 	},
 	"trailer set early and changed": func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Trailer", "Sum")
 		w.Header().Set("Sum", "early")
-		onceSay(w, "x")
+		say(w, "x")
 		w.Header().Set("Sum", "late")
 	},
 	"undeclared trailer": func(w http.ResponseWriter, _ *http.Request) {
-		onceSay(w, "x")
+		say(w, "x")
 		_ = http.NewResponseController(w).Flush()
 		w.Header().Set(http.TrailerPrefix+"Sum", "1")
 	},
@@ -144,7 +144,7 @@ var onceBehaviours = map[string]http.HandlerFunc{
 		w.Header().Del("Hint-Only")
 		w.Header().Add("Link", "</b.css>; rel=preload")
 		w.WriteHeader(http.StatusCreated)
-		onceSay(w, "x")
+		say(w, "x")
 	},
 	"asks what it can do": func(w http.ResponseWriter, _ *http.Request) {
 		_, flusher := w.(http.Flusher)
@@ -158,13 +158,13 @@ var onceBehaviours = map[string]http.HandlerFunc{
 	},
 }
 
-// onceGzipWriter changes the header when the response begins, as compressors do.
-type onceGzipWriter struct {
+// gzipWriter changes the header when the response begins, as compressors do.
+type gzipWriter struct {
 	http.ResponseWriter
 	zip *gzip.Writer
 }
 
-func (g *onceGzipWriter) start() {
+func (g *gzipWriter) start() {
 	if g.zip == nil {
 		g.Header().Set("Content-Encoding", "gzip")
 		g.Header().Del("Content-Length")
@@ -172,14 +172,14 @@ func (g *onceGzipWriter) start() {
 	}
 }
 
-func (g *onceGzipWriter) WriteHeader(status int) {
+func (g *gzipWriter) WriteHeader(status int) {
 	if status >= 200 {
 		g.start()
 	}
 	g.ResponseWriter.WriteHeader(status)
 }
 
-func (g *onceGzipWriter) Write(p []byte) (int, error) {
+func (g *gzipWriter) Write(p []byte) (int, error) {
 	if _, typed := g.Header()["Content-Type"]; !typed && g.zip == nil {
 		g.Header().Set("Content-Type", http.DetectContentType(p))
 	}
@@ -187,16 +187,16 @@ func (g *onceGzipWriter) Write(p []byte) (int, error) {
 	return g.zip.Write(p)
 }
 
-func (g *onceGzipWriter) Unwrap() http.ResponseWriter { return g.ResponseWriter }
+func (g *gzipWriter) Unwrap() http.ResponseWriter { return g.ResponseWriter }
 
-func (g *onceGzipWriter) Flush() {
+func (g *gzipWriter) Flush() {
 	g.start()
 	_ = g.zip.Flush()
 	_ = http.NewResponseController(g.ResponseWriter).Flush()
 }
 
-// onceSurroundings are the kinds of middleware that stand outside.
-var onceSurroundings = map[string]func(http.Handler) http.Handler{
+// surroundings are the kinds of middleware that stand outside.
+var surroundings = map[string]func(http.Handler) http.Handler{
 	"alone": func(next http.Handler) http.Handler { return next },
 	"request id and CORS": func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -216,7 +216,7 @@ var onceSurroundings = map[string]func(http.Handler) http.Handler{
 				next.ServeHTTP(w, r)
 				return
 			}
-			zipped := &onceGzipWriter{ResponseWriter: w}
+			zipped := &gzipWriter{ResponseWriter: w}
 			next.ServeHTTP(zipped, r)
 			if zipped.zip != nil {
 				_ = zipped.zip.Close()
@@ -239,23 +239,23 @@ func TestBareWrappedAndReplayedResponsesAreAlike(t *testing.T) {
 	var runs atomic.Int64
 	behave := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		runs.Add(1)
-		onceBehaviours[r.Header.Get("Behaviour")](w, r)
+		behaviours[r.Header.Get("Behaviour")](w, r)
 	})
-	onceEachProtocol(t, func(t *testing.T, start func(http.Handler) onceServer) {
-		for outside, surround := range onceSurroundings {
-			guarded := onceInMemory(t, behave)
+	eachProtocol(t, func(t *testing.T, start func(http.Handler) protocolServer) {
+		for outside, surround := range surroundings {
+			guarded := keyGuardInMemory(t, behave)
 			saved := make(chan struct{}, 1)
 			bare, wrapped := start(surround(behave)), start(surround(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				guarded.ServeHTTP(w, r)
 				saved <- struct{}{}
 			})))
-			for name := range onceBehaviours {
+			for name := range behaviours {
 				for first := range 2 {
 					key := []string{"Behaviour", name, "Idempotency-Key", fmt.Sprint(name, first)}
 					for i, client := range clients[first:] {
-						want, _ := onceObserve(t, bare, append(key, client...)...)
+						want, _ := observeResponse(t, bare, append(key, client...)...)
 						before := runs.Load()
-						got, replayed := onceObserve(t, wrapped, append(key, client...)...)
+						got, replayed := observeResponse(t, wrapped, append(key, client...)...)
 						<-saved
 						if ran := runs.Load() > before; replayed != (i > 0) || ran == replayed {
 							t.Errorf("%s, %s, request %d: ran=%v replayed=%v", outside, name, i, ran, replayed)
@@ -272,9 +272,9 @@ func TestBareWrappedAndReplayedResponsesAreAlike(t *testing.T) {
 }
 
 func TestHandlerSeesTheErrorsOfItsOwnMistakes(t *testing.T) {
-	onceEachProtocol(t, func(t *testing.T, start func(http.Handler) onceServer) {
+	eachProtocol(t, func(t *testing.T, start func(http.Handler) protocolServer) {
 		failures := make(chan error, 1)
-		server := start(onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		server := start(keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusNoContent)
 			_, err := w.Write([]byte("x"))
 			failures <- err
@@ -288,40 +288,40 @@ func TestHandlerSeesTheErrorsOfItsOwnMistakes(t *testing.T) {
 
 func TestOuterMiddlewareSeesTheRouteAndItsValues(t *testing.T) {
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /orders/{id}/{rest...}", func(w http.ResponseWriter, r *http.Request) { onceSay(w, r.PathValue("id")) })
-	handler := onceInMemory(t, mux)
+	mux.HandleFunc("POST /orders/{id}/{rest...}", func(w http.ResponseWriter, r *http.Request) { say(w, r.PathValue("id")) })
+	handler := keyGuardInMemory(t, mux)
 
-	r := onceRequest("POST", "/orders/7/a/b", "", "Idempotency-Key", "k")
-	onceWantRun(t, onceServe(handler, r), "7")
+	r := newRequest("POST", "/orders/7/a/b", "", "Idempotency-Key", "k")
+	wantRun(t, serve(handler, r), "7")
 	if r.Pattern != "POST /orders/{id}/{rest...}" || r.PathValue("id") != "7" || r.PathValue("rest") != "a/b" {
 		t.Errorf("after the run: %q %q %q", r.Pattern, r.PathValue("id"), r.PathValue("rest"))
 	}
-	retry := onceRequest("POST", "/orders/7/a/b", "", "Idempotency-Key", "k")
-	onceWantReplay(t, onceServe(handler, retry), "7")
+	retry := newRequest("POST", "/orders/7/a/b", "", "Idempotency-Key", "k")
+	wantReplay(t, serve(handler, retry), "7")
 	if retry.Pattern != r.Pattern {
 		t.Errorf("after the replay: %q", retry.Pattern)
 	}
 
 	outer := http.NewServeMux()
-	outer.Handle("POST /{id}", onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		onceSay(w, r.Pattern, " ", r.PathValue("id"))
+	outer.Handle("POST /{id}", keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		say(w, r.Pattern, " ", r.PathValue("id"))
 	})))
-	onceWantRun(t, oncePost(outer, "k", ""), "POST /{id} pay")
+	wantRun(t, postKeyed(outer, "k", ""), "POST /{id} pay")
 }
 
 func TestServerStillRemovesUploadedFiles(t *testing.T) {
 	directory := t.TempDir()
 	t.Setenv("TMPDIR", directory)
-	server := httptest.NewServer(onceInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		err := r.ParseMultipartForm(1)
 		files, _ := os.ReadDir(directory)
 		_, _ = fmt.Fprint(w, len(files), err)
 	})))
-	body, contentType := onceMultipart("@f", "more than one byte")
-	client := onceServer{Server: server}
+	body, contentType := multipartForm("@f", "more than one byte")
+	client := protocolServer{Server: server}
 	r := client.request(t, strings.NewReader(body))
 	r.Header.Set("Content-Type", contentType)
-	onceWantRun(t, client.fetch(t, r), "1 <nil>")
+	wantRun(t, client.fetch(t, r), "1 <nil>")
 	server.Close()
 	servertest.Eventually(t, "the upload is removed", func() bool {
 		left, err := filepath.Glob(filepath.Join(directory, "*"))

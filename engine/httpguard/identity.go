@@ -2,14 +2,28 @@ package httpguard
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
+
+	"github.com/onceward/onceward/tiers"
 )
 
 // Identity is an authenticated caller. Tenant is optional.
 type Identity struct {
 	Tenant, Client string
 }
+
+var (
+	errNoIdentity  = errors.New("httpguard: the caller is not identified")
+	errCallerEmpty = fmt.Errorf("%w: the function that identifies it returned an empty name", errNoIdentity)
+
+	problemCallerUnknown = problem{
+		status: http.StatusUnauthorized, name: "caller-unknown",
+		title: "The caller could not be identified",
+	}
+)
 
 type identityKey struct{}
 
@@ -45,4 +59,35 @@ func Caller(r *http.Request) (string, error) {
 	}
 	// The length keeps tenant "a" with client "b:c" apart from "a:b" with "c".
 	return strconv.Itoa(len(identity.Tenant)) + ":" + identity.Tenant + ":" + identity.Client, nil
+}
+
+// verifiedIdentity calls the service's own function. Its errors match errNoIdentity.
+func verifiedIdentity(r *http.Request, identify func(*http.Request) (Identity, error)) (Identity, error) {
+	identity, err := identify(r)
+	switch {
+	case err != nil:
+		return Identity{}, fmt.Errorf("%w: %w", errNoIdentity, err)
+	case identity.Client == "":
+		return Identity{}, errCallerEmpty
+	}
+	return identity, nil
+}
+
+// identifyCaller returns the caller's name, or refuses the request.
+func (c *config) identifyCaller(w http.ResponseWriter, r *http.Request, name func(*http.Request) (string, error)) (string, bool) {
+	caller, err := name(r)
+	if err == nil && caller == "" {
+		err = errCallerEmpty
+	}
+	if err != nil {
+		c.refuse(w, r, callerProblem(err), err)
+	}
+	return caller, err == nil
+}
+
+func callerProblem(err error) problem {
+	if errors.Is(err, tiers.ErrUnavailable) {
+		return problemUnavailable
+	}
+	return problemCallerUnknown
 }

@@ -1,7 +1,6 @@
 package httpguard
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -27,7 +26,7 @@ var (
 // [OneTimeToken], as {"token": "…", "valid_until": "…"}. Each token takes room in the
 // store until it expires, so put a rate limit in front of a public route.
 func IssueToken(tokens *token.Issuer, purpose string, subject func(*http.Request) (string, error), options ...Option) http.Handler {
-	c, err := newConfig(issueTokenName, options)
+	c, err := newConfig(forIssueToken, options)
 	if err := errors.Join(err, c.requireTokenArguments(tokens, purpose, subject)); err != nil {
 		return c.brokenHandler(err)
 	}
@@ -38,54 +37,53 @@ func IssueToken(tokens *token.Issuer, purpose string, subject func(*http.Request
 		}
 		issued, err := tokens.Issue(r.Context(), holder, purpose)
 		if err != nil {
-			c.turnAway(w, r, issueProblem(err), err)
+			c.refuse(w, r, issueProblem(err), err)
 			return
 		}
 		issued.ValidUntil = issued.ValidUntil.UTC()
-		_ = issuedJSON(w).Encode(issued)
+		c.passed(r, Identity{})
+		_ = beginJSON(w, http.StatusOK, "application/json").Encode(issued)
 	})
 }
 
 // IssueNonces returns a handler that answers GET and POST with a batch of nonces, as
 // {"nonces": ["…"], "valid_until": "…"}. The query's count says how many. They are bound
-// to the identity that identify returns; an error or an empty identity gets 401. Issuing
+// to the identity that identify returns; an error or an empty Client gets 401. Issuing
 // stores nothing. Spend each with the issuer's Redeem.
 func IssueNonces(issuer *nonce.Issuer, identify func(*http.Request) (Identity, error), options ...Option) http.Handler {
-	c, err := newConfig(issueNoncesName, options)
+	c, err := newConfig(forIssueNonces, options)
 	if err := errors.Join(err,
 		c.require(issuer != nil, "the nonce issuer is nil; make one with nonce.NewIssuer"),
-		c.require(identify != nil, "the identity function is nil; give one that names the authenticated client"),
+		c.require(identify != nil, "the identify function is nil; give one that returns the verified caller"),
 	); err != nil {
 		return c.brokenHandler(err)
 	}
 	return c.issuing(func(w http.ResponseWriter, r *http.Request) {
-		identity, err := identify(r)
-		if err == nil && identity.Tenant == "" && identity.Client == "" {
-			err = errCallerEmpty
-		}
+		identity, err := verifiedIdentity(r, identify)
 		if err != nil {
-			c.turnAway(w, r, callerProblem(err), err)
+			c.refuse(w, r, callerProblem(err), err)
 			return
 		}
 		count, ok := c.batchSize(r.URL.Query().Get("count"))
 		if !ok {
-			c.turnAway(w, r, problemCountMalformed.withDetail(fmt.Sprintf("Give a count from 1 to %d.", c.largestBatch)), nil)
+			c.refuse(w, r, problemCountMalformed.withDetail(fmt.Sprintf("Give a count from 1 to %d.", c.largestBatch)), nil)
 			return
 		}
 		batch, err := issuer.Issue(identity.Tenant, identity.Client, count)
 		if err != nil {
-			c.turnAway(w, r, issueProblem(err), err)
+			c.refuse(w, r, issueProblem(err), err)
 			return
 		}
 		batch.ValidUntil = batch.ValidUntil.UTC()
-		_ = issuedJSON(w).Encode(batch)
+		c.passed(r, Identity{})
+		_ = beginJSON(w, http.StatusOK, "application/json").Encode(batch)
 	})
 }
 
 // WithBatchSize sets how many nonces [IssueNonces] gives when the request has no count,
 // and the largest count. The defaults are 10 and 100.
 func WithBatchSize(usual, largest int) Option {
-	return newOption("WithBatchSize", []string{issueNoncesName}, func(c *config) error {
+	return newOption("WithBatchSize", []*constructor{forIssueNonces}, func(c *config) error {
 		if usual < 1 || usual > largest || largest > nonce.MaxBatch {
 			return fmt.Errorf("the sizes are %d and %d; give two from 1 to %d, the smaller first", usual, largest, nonce.MaxBatch)
 		}
@@ -106,7 +104,7 @@ func (c *config) issuing(issue http.HandlerFunc) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodPost {
 			w.Header().Set("Allow", "GET, POST")
-			c.turnAway(w, r, problemMethodNotAllowed, nil)
+			c.refuse(w, r, problemMethodNotAllowed, nil)
 			return
 		}
 		issue(w, r)
@@ -119,13 +117,4 @@ func issueProblem(err error) problem {
 		return problemMisconfigured
 	}
 	return problemUnavailable
-}
-
-// issuedJSON begins a response that no cache may hand to a second client. Writing
-// it fails only if the client has gone.
-func issuedJSON(w http.ResponseWriter) *json.Encoder {
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Cache-Control", "no-store")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	return json.NewEncoder(w)
 }

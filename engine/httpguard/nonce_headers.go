@@ -1,6 +1,7 @@
 package httpguard
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/onceward/onceward/engine"
 )
+
+var errNoNonce = errors.New("httpguard: the request has neither a nonce nor a timestamp header")
 
 // NonceHeaders returns middleware that passes each request once, by its X-Nonce and
 // X-Timestamp headers. The timestamp is Unix seconds, Unix milliseconds or RFC 3339.
@@ -18,11 +21,11 @@ import (
 // no client the request is refused, with 503 if the error matches
 // [engine.ErrUnavailable]. Its errors are logged.
 //
-// It answers as [Signed] does, and takes WithHeaderNames, WithOperation,
-// WithReportOnly, WithFailOpen, WithObserver and WithLogger.
+// It answers as [Signed] does, and takes its options, with [WithHeader] and
+// [WithTimestampHeader]. It reads no body.
 func NonceHeaders(eng *engine.Engine, identify func(*http.Request) (Identity, error), options ...Option) func(http.Handler) http.Handler {
-	c, err := newConfig(nonceHeadersName, options)
-	guard := &replayGuard{config: c, engine: eng, reporter: c.newEventReporter("nonce_headers"), challenge: "Nonce"}
+	c, err := newConfig(forNonceHeaders, options)
+	guard := &replayGuard{config: c, engine: eng}
 	return c.middleware(func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			guard.conclude(w, r, next, guard.checkNonceHeaders(r, identify))
@@ -30,17 +33,15 @@ func NonceHeaders(eng *engine.Engine, identify func(*http.Request) (Identity, er
 	},
 		err,
 		c.require(eng != nil, "the engine is nil; make one with engine.New"),
+		c.require(c.header != c.timestampHeader, "the nonce and the timestamp have the same header; give two different header names"),
 		c.require(identify != nil, "the identify function is nil; give one that returns the verified caller"),
 	)
 }
 
 func (g *replayGuard) checkNonceHeaders(r *http.Request, identify func(*http.Request) (Identity, error)) verdict {
-	identity, err := identify(r)
+	identity, err := verifiedIdentity(r, identify)
 	if err != nil {
-		return verdict{err: fmt.Errorf("%w: %w", errNoIdentity, err)}
-	}
-	if identity.Client == "" {
-		return verdict{err: fmt.Errorf("%w: the identify function returned no Client", errNoIdentity)}
+		return verdict{err: err}
 	}
 	nonce, timestamp, err := g.readNonceHeaders(r.Header)
 	v := verdict{identity: identity, err: err}
@@ -51,14 +52,14 @@ func (g *replayGuard) checkNonceHeaders(r *http.Request, identify func(*http.Req
 }
 
 func (c *config) readNonceHeaders(header http.Header) (nonce string, timestamp time.Time, err error) {
-	nonces, timestamps := header[c.nonceHeader], header[c.timestampHeader]
+	nonces, timestamps := header[c.header], header[c.timestampHeader]
 	if len(nonces)+len(timestamps) == 0 {
 		return "", time.Time{}, errNoNonce
 	}
 	// Of two lines, the service's authentication might have checked the other.
 	if len(nonces) != 1 || len(timestamps) != 1 {
 		return "", time.Time{}, fmt.Errorf("%w: the request has %d %s and %d %s headers; send one of each",
-			engine.ErrMalformed, len(nonces), c.nonceHeader, len(timestamps), c.timestampHeader)
+			engine.ErrMalformed, len(nonces), c.header, len(timestamps), c.timestampHeader)
 	}
 	timestamp, ok := parseTimestamp(timestamps[0])
 	if !ok {

@@ -38,16 +38,16 @@ func nonceHeadersRequest(user string, namesAndValues ...string) *http.Request {
 
 func TestNonceHeaders(t *testing.T) {
 	const nonce, now = "secret-nonce-0001", "1800000000"
-	rig := newReplayRig(t, engine.WithClock(func() time.Time { return time.Unix(1_800_000_000, 0) }))
+	rig := newGuardRig(t, engine.WithClock(func() time.Time { return time.Unix(1_800_000_000, 0) }))
 	handler := httpguard.NonceHeaders(rig.engine, nonceHeadersUser, rig.reporting(httpguard.WithFailOpen())...)(rig)
 	for _, step := range []struct {
 		user, nonce, timestamp string
 		status                 int
 		event                  string
 	}{
-		{"impostor", nonce, now, 401, "refused unidentified"},
-		{"acme/", nonce, now, 401, "refused unidentified"},
-		{"outage", nonce, now, 503, "refused unidentified"},
+		{"impostor", nonce, now, 401, "refused caller_unknown"},
+		{"acme/", nonce, now, 401, "refused caller_unknown"},
+		{"outage", nonce, now, 503, "refused caller_unknown"},
 		{"/ann", nonce, "yesterday", 401, "refused malformed"},
 		{"/ann", "", now, 401, "refused malformed"},
 		{"/ann", nonce, "1700000000", 401, "refused stale"},
@@ -69,10 +69,10 @@ func TestNonceHeaders(t *testing.T) {
 }
 
 func TestNonceHeadersNamesAndOperations(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	send := func(operation string, status int, event string) {
 		t.Helper()
-		options := rig.reporting(httpguard.WithHeaderNames(" request-id", "SENT-AT"), httpguard.WithOperation(operation))
+		options := rig.reporting(httpguard.WithHeader(" request-id"), httpguard.WithTimestampHeader("SENT-AT"), httpguard.WithOperation(operation))
 		r := nonceHeadersRequest("/ann", "Request-Id", "secret-nonce-0001", "Sent-At", strconv.FormatInt(time.Now().Unix(), 10))
 		rig.expect(t, httpguard.NonceHeaders(rig.engine, nonceHeadersUser, options...)(rig), r, status, event)
 	}

@@ -46,7 +46,7 @@ var (
 //
 // Put it inside [Idempotency], so that a retry gets its response and not a refusal.
 func OneTimeToken(tokens *token.Issuer, purpose string, subject func(*http.Request) (string, error), options ...Option) func(http.Handler) http.Handler {
-	c, err := newConfig(oneTimeTokenName, options)
+	c, err := newConfig(forOneTimeToken, options)
 	wrap := func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !c.guards(r.Method) || c.spendToken(w, r, tokens, purpose, subject) {
@@ -71,25 +71,27 @@ func (c *config) spendToken(w http.ResponseWriter, r *http.Request, tokens *toke
 	if !ok {
 		return false
 	}
-	value := r.Header.Get(c.tokenHeader)
+	value := r.Header.Get(c.header)
 	if value == "" {
 		var err error
 		if value, err = c.formValue(w, r, c.tokenField); err != nil {
-			c.turnAway(w, r, c.readProblem(err), err)
+			c.refuse(w, r, c.bodyProblem(err), err)
 			return false
 		}
 	}
 	// No token has spaces or quotes, but templates and header libraries add them.
 	if value = strings.Trim(value, " \t\r\n\""); value == "" {
-		detail := fmt.Sprintf("Send it in the %s header or the %s field of a form.", c.tokenHeader, c.tokenField)
-		c.turnAway(w, r, problemTokenMissing.withDetail(detail), nil)
+		detail := fmt.Sprintf("Send it in the %s header or the %s field of a form.", c.header, c.tokenField)
+		c.refuse(w, r, problemTokenMissing.withDetail(detail), nil)
 		return false
 	}
 	err := tokens.Spend(r.Context(), holder, purpose, value)
 	if err != nil {
-		c.turnAway(w, r, tokenProblem(err), err)
+		c.refuse(w, r, tokenProblem(err), err)
+		return false
 	}
-	return err == nil
+	c.passed(r, Identity{})
+	return true
 }
 
 func tokenProblem(err error) problem {
@@ -110,19 +112,10 @@ func tokenProblem(err error) problem {
 	}
 }
 
-// WithTokenHeader names the header from which [OneTimeToken] takes the token. The
-// default is One-Time-Token.
-func WithTokenHeader(name string) Option {
-	return newOption("WithTokenHeader", []string{oneTimeTokenName}, func(c *config) (err error) {
-		c.tokenHeader, err = headerName(name)
-		return err
-	})
-}
-
 // WithTokenField names the form field from which [OneTimeToken] takes the token. The
 // default is one_time_token.
 func WithTokenField(name string) Option {
-	return newOption("WithTokenField", []string{oneTimeTokenName}, func(c *config) error {
+	return newOption("WithTokenField", []*constructor{forOneTimeToken}, func(c *config) error {
 		if name == "" {
 			return errors.New("the name is empty; give the name of the form's hidden input")
 		}

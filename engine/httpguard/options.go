@@ -7,76 +7,21 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/onceward/onceward/internal/httpfield"
 )
 
-const (
-	defaultMaxRequestBytes = 1 << 20
-	largestRequestBytes    = 1 << 30
-)
+const largestRequestBytes = 1 << 30
 
 // Option adjusts a middleware, a handler or the client transport. Each option says
 // which of them take it; giving it to another is a mistake in configuration.
 type Option func(*config) error
 
-type config struct {
-	// constructor is the exported function that is being configured.
-	constructor string
-
-	logger          *slog.Logger
-	maxRequestBytes int64
-
-	replayConfig
-	onceConfig
-}
-
-// newOption makes the option called name. Only the listed constructors take it,
-// or all if there are none. The error from apply reads "fault; cure".
-func newOption(name string, constructors []string, apply func(*config) error) Option {
-	return func(c *config) error {
-		if len(constructors) > 0 && !slices.Contains(constructors, c.constructor) {
-			return fmt.Errorf("httpguard: %s: %s does not use this option; give it to %s",
-				name, c.constructor, strings.Join(constructors, " or "))
-		}
-		if err := apply(c); err != nil {
-			return fmt.Errorf("httpguard: %s: %w", name, err)
-		}
-		return nil
-	}
-}
-
-// newConfig applies options over the defaults. The config is usable for
-// reporting even when there is an error.
-func newConfig(constructor string, options []Option) (*config, error) {
-	c := &config{
-		constructor:     constructor,
-		logger:          slog.Default(),
-		maxRequestBytes: defaultMaxRequestBytes,
-		replayConfig:    defaultReplayConfig(),
-		onceConfig:      defaultOnceConfig(),
-	}
-	var faults []error
-	for i, option := range options {
-		if option == nil {
-			faults = append(faults, fmt.Errorf("httpguard: %s: option %d is nil; leave it out", constructor, i+1))
-			continue
-		}
-		faults = append(faults, option(c))
-	}
-	return c, errors.Join(faults...)
-}
-
-// require returns an error that names the fault unless ok holds.
-func (c *config) require(ok bool, fault string) error {
-	if ok {
-		return nil
-	}
-	return fmt.Errorf("httpguard: %s: %s", c.constructor, fault)
-}
-
 // WithLogger sets where refusals and faults are logged. The default is
 // [slog.Default]. Every constructor takes it.
 func WithLogger(logger *slog.Logger) Option {
-	return newOption("WithLogger", nil, func(c *config) error {
+	return newOption("WithLogger", append(slices.Clip(handlers), forTransport), func(c *config) error {
 		if logger == nil {
 			return errors.New("the logger is nil; use slog.New(slog.DiscardHandler) for silence")
 		}
@@ -85,14 +30,57 @@ func WithLogger(logger *slog.Logger) Option {
 	})
 }
 
-// WithMaxRequestBytes limits the request body that is held in memory to be checked.
-// A larger one gets 413. The default is 1 MiB and the most is 1 GiB. Every
-// constructor that reads bodies takes it.
-func WithMaxRequestBytes(n int64) Option {
-	return newOption("WithMaxRequestBytes", nil, func(c *config) error {
-		if c.constructor == nonceHeadersName {
-			return errors.New("NonceHeaders reads no body; use http.MaxBytesHandler")
+// WithObserver calls observe once for every request that is judged, on the request's
+// goroutine, so it must be quick and safe for concurrent use. It may be given more
+// than once. The default is no observer. Every middleware and handler takes it.
+func WithObserver(observe func(Event)) Option {
+	return newOption("WithObserver", handlers, func(c *config) error {
+		if observe == nil {
+			return errors.New("the observer is nil; leave the option out")
 		}
+		c.observers = append(c.observers, observe)
+		return nil
+	})
+}
+
+// WithRefusalHandler lets a service answer a refused request with a page or an error
+// format of its own. Retry-After is already set where it applies. The default is
+// application/problem+json. Every middleware and handler takes it.
+func WithRefusalHandler(handle func(http.ResponseWriter, *http.Request, Refusal)) Option {
+	return newOption("WithRefusalHandler", handlers, func(c *config) error {
+		if handle == nil {
+			return errors.New("the handler is nil; leave the option out")
+		}
+		c.refusalHandler = handle
+		return nil
+	})
+}
+
+// WithHeader names the header that holds the nonce for [NonceHeaders], the key for
+// [Idempotency] or the token for [OneTimeToken]. The defaults are X-Nonce,
+// Idempotency-Key and One-Time-Token. [Signed] and [Transport] know a key only by its
+// default name.
+func WithHeader(name string) Option {
+	return newOption("WithHeader", []*constructor{forNonceHeaders, forIdempotency, forOneTimeToken}, func(c *config) (err error) {
+		c.header, err = headerName(name)
+		return err
+	})
+}
+
+// headerName returns name as net/http spells it.
+func headerName(name string) (string, error) {
+	name = strings.TrimSpace(name)
+	if !httpfield.ValidName(name) {
+		return "", fmt.Errorf("%q is not the name of a header; use letters, digits and hyphens", name)
+	}
+	return http.CanonicalHeaderKey(name), nil
+}
+
+// WithMaxRequestBytes limits the request body that is held in memory to be checked or
+// signed. A larger one gets 413. The default is 1 MiB and the most is 1 GiB.
+// [NewTransport] and all middleware but [NonceHeaders] take it.
+func WithMaxRequestBytes(n int64) Option {
+	return newOption("WithMaxRequestBytes", append(slices.Clip(bodyReaders), forTransport), func(c *config) error {
 		if n <= 0 || n > largestRequestBytes {
 			return fmt.Errorf("the limit is %d; give between 1 byte and 1 GiB", n)
 		}
@@ -101,48 +89,85 @@ func WithMaxRequestBytes(n int64) Option {
 	})
 }
 
-// Check returns the mistake in configuration, if any, that makes a handler from
-// this package answer every request with 500. It sees through this package's own
-// middleware, but not through anyone else's.
-func Check(handler http.Handler) error {
-	if broken, ok := handler.(misconfigured); ok {
-		return broken.fault
-	}
-	return nil
-}
-
-// misconfigured stands in for a handler that could not be built.
-type misconfigured struct {
-	fault  error
-	logger *slog.Logger
-}
-
-func (m misconfigured) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	m.logger.ErrorContext(r.Context(), "httpguard: refused a request because of a mistake in configuration", "error", m.fault)
-	problemMisconfigured.write(w)
-}
-
-// brokenHandler logs fault and returns a handler that refuses everything.
-func (c *config) brokenHandler(fault error) http.Handler {
-	c.logger.Error("httpguard: mistake in configuration; every request will get 500", "error", fault)
-	return misconfigured{fault: fault, logger: c.logger}
-}
-
-// middleware returns wrap, unless one of the faults is not nil or the handler to
-// be wrapped is itself unusable.
-func (c *config) middleware(wrap func(next http.Handler) http.Handler, faults ...error) func(http.Handler) http.Handler {
-	if fault := errors.Join(faults...); fault != nil {
-		broken := c.brokenHandler(fault)
-		return func(http.Handler) http.Handler { return broken }
-	}
-	return func(next http.Handler) http.Handler {
-		if fault := c.require(next != nil, "the handler to wrap is nil"); fault != nil {
-			return c.brokenHandler(fault)
+// WithBodyTimeout sets how long a request body may stay silent while it is read ahead
+// of the handler, before the request gets 408. The default is 15 seconds. All
+// middleware but [NonceHeaders] takes it.
+func WithBodyTimeout(timeout time.Duration) Option {
+	return newOption("WithBodyTimeout", bodyReaders, func(c *config) error {
+		if timeout <= 0 {
+			return fmt.Errorf("the timeout is %v; give a positive one", timeout)
 		}
-		if Check(next) != nil {
-			// Nothing may be spent or stored on behalf of a handler that cannot run.
-			return next
+		c.bodyTimeout = timeout
+		return nil
+	})
+}
+
+// WithMethods sets the methods that are guarded; others pass through. The default is
+// POST and PATCH for [Idempotency], and all but GET, HEAD, OPTIONS and TRACE for
+// [DuplicateSubmit] and [OneTimeToken].
+func WithMethods(methods ...string) Option {
+	return newOption("WithMethods", []*constructor{forIdempotency, forDuplicateSubmit, forOneTimeToken}, func(c *config) error {
+		if len(methods) == 0 {
+			return errors.New("there are no methods, so nothing would be guarded; name at least one")
 		}
-		return wrap(next)
+		c.methods = nil
+		for _, method := range methods {
+			method = strings.ToUpper(strings.TrimSpace(method))
+			if !httpfield.ValidName(method) {
+				return fmt.Errorf("%q is not a method; give each as its own argument, such as \"POST\", \"PUT\"", method)
+			}
+			c.methods = append(c.methods, method)
+		}
+		return nil
+	})
+}
+
+// guards reports whether the middleware acts on a method.
+func (c *config) guards(method string) bool {
+	// Routers differ on case, so "post" must not slip past.
+	method = strings.ToUpper(method)
+	if c.methods != nil {
+		return slices.Contains(c.methods, method)
 	}
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return false
+	}
+	return true
+}
+
+// WithFreeingStatuses sets the statuses that mean that nothing happened, as
+// [NotApplied] does. The default is 401, 403 and 429. [Idempotency] and
+// [DuplicateSubmit] take it.
+func WithFreeingStatuses(statuses ...int) Option {
+	return newOption("WithFreeingStatuses", []*constructor{forIdempotency, forDuplicateSubmit}, func(c *config) error {
+		for _, status := range statuses {
+			if status < 300 || status > 599 {
+				return fmt.Errorf("%d is not the status of a failure; give statuses from 300 to 599", status)
+			}
+		}
+		c.freeingStatuses = slices.Clone(statuses)
+		return nil
+	})
+}
+
+// WithExactBodies compares JSON and URL-encoded bodies byte for byte. By default the
+// order of their fields, spacing and escapes make no difference. [Idempotency] and
+// [DuplicateSubmit] take it.
+func WithExactBodies() Option {
+	return newOption("WithExactBodies", []*constructor{forIdempotency, forDuplicateSubmit}, func(c *config) error {
+		c.exactBodies = true
+		return nil
+	})
+}
+
+// WithoutBodyCheck leaves the body unread, for uploads of any size and for handlers
+// that answer while the client is still sending. Requests that differ only in their
+// bodies then count as the same. By default the whole body is read and compared
+// first. [Idempotency] and [DuplicateSubmit] take it.
+func WithoutBodyCheck() Option {
+	return newOption("WithoutBodyCheck", []*constructor{forIdempotency, forDuplicateSubmit}, func(c *config) error {
+		c.ignoreBodies = true
+		return nil
+	})
 }

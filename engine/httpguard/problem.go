@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -19,6 +20,9 @@ type problem struct {
 
 	// retryAfter is sent, rounded up to whole seconds, if it is positive.
 	retryAfter time.Duration
+
+	// hidden is the reason, where the answer must not give it away.
+	hidden string
 }
 
 var (
@@ -34,14 +38,6 @@ var (
 		status: http.StatusTooManyRequests, name: "rate-limited",
 		title: "Too many requests", retryAfter: time.Second,
 	}
-	problemBodyTooLarge = problem{
-		status: http.StatusRequestEntityTooLarge, name: "request-too-large",
-		title: "The request body is too large",
-	}
-	problemBodyUnreadable = problem{
-		status: http.StatusBadRequest, name: "request-unreadable",
-		title: "The request body could not be read",
-	}
 )
 
 func (p problem) withDetail(detail string) problem {
@@ -54,21 +50,43 @@ func (p problem) withRetryAfter(wait time.Duration) problem {
 	return p
 }
 
-func (p problem) write(w http.ResponseWriter) {
-	header := w.Header()
-	header.Del("Content-Length")
-	header.Set("Content-Type", "application/problem+json")
-	header.Set("Cache-Control", "no-store")
-	header.Set("X-Content-Type-Options", "nosniff")
+func (p problem) hiding(reason string) problem {
+	p.hidden = reason
+	return p
+}
+
+// reason is the problem's [Event.Reason].
+func (p problem) reason() string {
+	if p.hidden != "" {
+		return p.hidden
+	}
+	return strings.ReplaceAll(p.name, "-", "_")
+}
+
+func (p problem) setRetryAfter(header http.Header) {
 	if p.retryAfter > 0 {
 		header.Set("Retry-After", strconv.FormatInt(int64((p.retryAfter-1)/time.Second)+1, 10))
 	}
-	w.WriteHeader(p.status)
+}
+
+func (p problem) write(w http.ResponseWriter) {
+	p.setRetryAfter(w.Header())
 	// A failed write means that the client has gone, and there is nobody left to tell.
-	_ = json.NewEncoder(w).Encode(struct {
+	_ = beginJSON(w, p.status, "application/problem+json").Encode(struct {
 		Type   string `json:"type"`
 		Title  string `json:"title"`
 		Status int    `json:"status"`
 		Detail string `json:"detail,omitempty"`
 	}{problemTypePrefix + p.name, p.title, p.status, p.detail})
+}
+
+// beginJSON begins a response that no cache may hand to a second client.
+func beginJSON(w http.ResponseWriter, status int, contentType string) *json.Encoder {
+	header := w.Header()
+	header.Del("Content-Length")
+	header.Set("Content-Type", contentType)
+	header.Set("Cache-Control", "no-store")
+	header.Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	return json.NewEncoder(w)
 }

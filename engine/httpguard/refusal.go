@@ -1,12 +1,9 @@
 package httpguard
 
 import (
-	"errors"
 	"log/slog"
 	"net/http"
 	"time"
-
-	"github.com/onceward/onceward/tiers"
 )
 
 // Refusal says why a request was not let through. See [WithRefusalHandler].
@@ -22,48 +19,38 @@ type Refusal struct {
 	RetryAfter time.Duration
 }
 
-var problemCallerUnknown = problem{
-	status: http.StatusUnauthorized, name: "caller-unknown",
-	title: "The caller could not be identified",
+// refuse answers with p in place of the handler. The cause, which may be nil, goes only
+// to observers and the log.
+func (c *config) refuse(w http.ResponseWriter, r *http.Request, p problem, cause error) {
+	c.refuseCaller(w, r, Identity{}, p, cause)
 }
 
-var errCallerEmpty = errors.New("the function that identifies the caller returned an empty name")
-
-// turnAway answers with p in place of the handler. The cause, which may be nil, is only logged.
-func (c *config) turnAway(w http.ResponseWriter, r *http.Request, p problem, cause error) {
-	level := slog.LevelDebug
-	if p.status >= http.StatusInternalServerError && r.Context().Err() == nil {
-		level = slog.LevelError
-	}
-	c.logger.Log(r.Context(), level, "httpguard: refused a request",
-		"middleware", c.constructor, "problem", p.name, "method", r.Method, "route", r.Pattern, "error", cause)
+// refuseCaller is refuse for a caller that this middleware has itself authenticated.
+func (c *config) refuseCaller(w http.ResponseWriter, r *http.Request, caller Identity, p problem, cause error) {
+	c.report(r, logLevel(r, p), Event{Action: ActionRefused, Reason: p.reason(), Err: cause, Identity: caller})
 
 	// A verdict on the request stands, and a guard further out may keep it. A failure to reach one must not.
 	if p.status != http.StatusConflict {
 		NotApplied(r)
 	}
+	if p.status == http.StatusUnauthorized && c.constructor.challenge != "" {
+		w.Header().Set("WWW-Authenticate", c.constructor.challenge)
+	}
 	if c.refusalHandler == nil {
 		p.write(w)
 		return
 	}
+	p.setRetryAfter(w.Header())
 	c.refusalHandler(w, r, Refusal{p.status, problemTypePrefix + p.name, p.title, p.detail, p.retryAfter})
 }
 
-// identifyCaller returns the caller's name, or refuses the request.
-func (c *config) identifyCaller(w http.ResponseWriter, r *http.Request, name func(*http.Request) (string, error)) (string, bool) {
-	caller, err := name(r)
-	if err == nil && caller == "" {
-		err = errCallerEmpty
+func logLevel(r *http.Request, p problem) slog.Level {
+	switch {
+	case p.status >= http.StatusInternalServerError && r.Context().Err() == nil:
+		return slog.LevelError
+	case p.status == http.StatusUnauthorized || p.status == http.StatusTooManyRequests:
+		return slog.LevelWarn
+	default:
+		return slog.LevelInfo
 	}
-	if err != nil {
-		c.turnAway(w, r, callerProblem(err), err)
-	}
-	return caller, err == nil
-}
-
-func callerProblem(err error) problem {
-	if errors.Is(err, tiers.ErrUnavailable) {
-		return problemUnavailable
-	}
-	return problemCallerUnknown
 }

@@ -3,26 +3,28 @@ package httpguard
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/engine/signature"
 	"github.com/onceward/onceward/tiers"
 )
 
-// problemRefused is the one answer to every fault in a request's credentials,
-// nonce or time, so that it tells a prober nothing.
-var problemRefused = problem{status: http.StatusUnauthorized, name: "refused", title: "The request was refused"}
+var (
+	// problemRefused is the one answer to every fault in a request's credentials,
+	// nonce or time, so that it tells a prober nothing.
+	problemRefused = problem{status: http.StatusUnauthorized, name: "refused", title: "The request was refused"}
+
+	errCallerGone = errors.New("httpguard: the request's context ended before it was checked")
+)
 
 // replayGuard is what Signed and NonceHeaders share: spending nonces, and acting
 // on the verdict.
 type replayGuard struct {
 	*config
-	engine   *engine.Engine
-	reporter *eventReporter
-
-	// challenge is the WWW-Authenticate header, which a 401 must have.
-	challenge string
+	engine *engine.Engine
 }
 
 // verdict is the result of checking a request.
@@ -52,18 +54,15 @@ func (g *replayGuard) spend(r *http.Request, v *verdict, nonce string, timestamp
 }
 
 func (g *replayGuard) conclude(w http.ResponseWriter, r *http.Request, next http.Handler, v verdict) {
-	action := ActionRefused
 	switch {
 	case v.err == nil:
-		action = ActionPassed
+		g.passed(r, v.identity)
 	case v.unchecked && g.failOpen:
-		action = ActionFailedOpen
+		g.report(r, slog.LevelError, g.event(ActionFailedOpen, v))
 	case g.reportOnly:
-		action = ActionReported
-	}
-	g.reporter.report(r, action, v.identity, v.err)
-	if action == ActionRefused {
-		g.writeRefusal(w, r, g.challenge, v.err)
+		g.report(r, slog.LevelWarn, g.event(ActionReported, v))
+	default:
+		g.refuseCaller(w, r, v.identity, g.replayProblem(v.err), v.err)
 		return
 	}
 	if v.identity != (Identity{}) {
@@ -76,32 +75,40 @@ func (g *replayGuard) conclude(w http.ResponseWriter, r *http.Request, next http
 	next.ServeHTTP(w, r)
 }
 
-func (c *config) writeRefusal(w http.ResponseWriter, r *http.Request, challenge string, err error) {
-	// A guard further out must not keep this as the answer to a retry.
-	NotApplied(r)
-	switch {
-	case errors.Is(err, errBodyTooLarge), errors.Is(err, errBodyUnreadable):
-		bodyProblem(err, c.maxRequestBytes).write(w)
-	case errors.Is(err, engine.ErrUnavailable):
-		problemUnavailable.write(w)
-	case errors.Is(err, engine.ErrFenced):
-		problemUnavailable.withRetryAfter(tiers.DefaultFenceLead).write(w)
-	case errors.Is(err, engine.ErrRateLimited):
-		problemRateLimited.write(w)
-	default:
-		w.Header().Set("WWW-Authenticate", challenge)
-		problemRefused.write(w)
-	}
+func (g *replayGuard) event(action Action, v verdict) Event {
+	return Event{Action: action, Reason: g.replayProblem(v.err).reason(), Err: v.err, Identity: v.identity}
 }
 
-// readSignedBody is readBody with errors that reasonFor and writeRefusal know.
-func (c *config) readSignedBody(r *http.Request) ([]byte, error) {
-	body, err := readBody(r, c.maxRequestBytes)
-	if err == nil || errors.Is(err, errBodyTooLarge) {
-		return body, err
+// replayProblem is the answer to a fault in authenticating a request or spending its nonce.
+func (c *config) replayProblem(err error) problem {
+	p := problemRefused
+	switch {
+	case errors.Is(err, errBodyNotHeld):
+		return c.bodyProblem(err)
+	case errors.Is(err, engine.ErrUnavailable):
+		p = problemUnavailable
+	case errors.Is(err, engine.ErrFenced):
+		p = problemUnavailable.withRetryAfter(tiers.DefaultFenceLead)
+	case errors.Is(err, engine.ErrRateLimited):
+		p = problemRateLimited
 	}
-	if _, overOuterLimit := errors.AsType[*http.MaxBytesError](err); overOuterLimit {
-		return nil, fmt.Errorf("%w: %w", errBodyTooLarge, err)
+	return p.hiding(replayReason(err))
+}
+
+func replayReason(err error) string {
+	// The order matters, since the first two can wrap any error.
+	switch {
+	case errors.Is(err, errCallerGone):
+		return "cancelled"
+	case errors.Is(err, errNoIdentity):
+		return problemCallerUnknown.reason()
+	case errors.Is(err, errNoNonce), errors.Is(err, signature.ErrUnsigned):
+		return "missing"
+	case errors.Is(err, signature.ErrUnknownKey):
+		return "unknown_key"
+	case errors.Is(err, signature.ErrInvalid):
+		return "bad_signature"
+	default:
+		return engine.OutcomeOf(err).String()
 	}
-	return nil, fmt.Errorf("%w: %w", errBodyUnreadable, err)
 }

@@ -15,14 +15,14 @@ import (
 // same 401, and the reason goes to the log and to observers. An outage or a fence
 // is 503 and a rate limit 429, both with Retry-After.
 //
-// It takes WithOperation, WithReportOnly, WithFailOpen, WithObserver,
-// WithMaxRequestBytes and WithLogger.
+// It takes [WithOperation], [WithReportOnly], [WithFailOpen], and the options that
+// all middleware shares.
 func Signed(eng *engine.Engine, verifier *signature.Verifier, options ...Option) func(http.Handler) http.Handler {
-	c, err := newConfig(signedName, options)
-	guard := &replayGuard{config: c, engine: eng, reporter: c.newEventReporter("signed"), challenge: "Signature"}
+	c, err := newConfig(forSigned, options)
+	guard := &replayGuard{config: c, engine: eng}
 	return c.middleware(func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			guard.conclude(w, r, next, guard.checkSigned(r, verifier))
+			guard.conclude(w, r, next, guard.checkSigned(w, r, verifier))
 		})
 	},
 		err,
@@ -31,12 +31,12 @@ func Signed(eng *engine.Engine, verifier *signature.Verifier, options ...Option)
 	)
 }
 
-func (g *replayGuard) checkSigned(r *http.Request, verifier *signature.Verifier) verdict {
+func (g *replayGuard) checkSigned(w http.ResponseWriter, r *http.Request, verifier *signature.Verifier) verdict {
 	// An unsigned request is not worth holding a body for.
 	if len(r.Header["Signature"])+len(r.Header["Signature-Input"]) == 0 {
 		return verdict{err: signature.ErrUnsigned}
 	}
-	body, err := g.readSignedBody(r)
+	body, err := g.holdBody(w, r)
 	if err != nil {
 		return verdict{err: err}
 	}

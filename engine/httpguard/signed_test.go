@@ -21,7 +21,7 @@ import (
 )
 
 func TestSignedPassesOneOfManyCopies(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler, request := rig.signed(), signedPost(t, signedKey, "amount=10")
 	var senders sync.WaitGroup
 	for range 50 {
@@ -34,7 +34,7 @@ func TestSignedPassesOneOfManyCopies(t *testing.T) {
 }
 
 func TestSignedHandlerSeesTheFormAndTheCaller(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler := httpguard.Signed(rig.engine, rig.verifier, rig.reporting()...)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := httpguard.Caller(r)
 		tenant, _ := engine.TenantFromContext(r.Context())
@@ -47,7 +47,7 @@ func TestSignedHandlerSeesTheFormAndTheCaller(t *testing.T) {
 }
 
 func TestSignedRefusalsLookAlike(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler := rig.signed()
 	const nonce = "secret-nonce-0001"
 	genuine := signedPost(t, signedKey, "amount=10", signedWithNonce(nonce))
@@ -86,7 +86,7 @@ func TestSignedRefusalsLookAlike(t *testing.T) {
 }
 
 func TestSignedReplayInAnotherSpelling(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler, request := rig.signed(), signedPost(t, signedKey, "amount=10")
 	rig.expect(t, handler, request(), 200, "passed accepted")
 	for _, respell := range []*strings.Replacer{
@@ -116,7 +116,7 @@ func TestSignedReplayWithASignatureRemoved(t *testing.T) {
 			for _, name := range []string{"Signature", "Signature-Input"} {
 				both.Header.Add(name, strings.Replace(byNew().Header.Get(name), "sig1", "sig2", 1))
 			}
-			rig := newReplayRig(t)
+			rig := newGuardRig(t)
 			rig.expect(t, rig.signed(), both, 200, "passed accepted")
 			rig.expect(t, rig.signed(), byOld(), 401, "refused replay")
 			rig.expect(t, rig.signed(), byNew(), 401, "refused replay")
@@ -126,19 +126,19 @@ func TestSignedReplayWithASignatureRemoved(t *testing.T) {
 
 func TestSignedTellsWhenToRetry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		expect := func(rig *replayRig, status int, event string) {
+		expect := func(rig *guardRig, status int, event string) {
 			t.Helper()
 			response := rig.expect(t, rig.signed(), signedPost(t, signedKey, "")(), status, event)
 			if response.Header().Get("Retry-After") == "" || response.Header().Get("Content-Type") != "application/problem+json" {
 				t.Errorf("%s: headers are %v", event, response.Header())
 			}
 		}
-		down := newReplayRig(t)
+		down := newGuardRig(t)
 		down.store.down.Store(true)
 		expect(down, 503, "refused unavailable")
-		expect(newReplayRig(t, engine.WithStrictFence()), 503, "refused fenced")
+		expect(newGuardRig(t, engine.WithStrictFence()), 503, "refused fenced")
 
-		limited := newReplayRig(t, engine.WithTenants(func(context.Context, string) (engine.Policy, error) {
+		limited := newGuardRig(t, engine.WithTenants(func(context.Context, string) (engine.Policy, error) {
 			return engine.Policy{Rate: 1, Burst: 1}, nil
 		}))
 		limited.expect(t, limited.signed(), signedPost(t, signedKey, "")(), 200, "passed accepted")
@@ -147,19 +147,19 @@ func TestSignedTellsWhenToRetry(t *testing.T) {
 }
 
 func TestSignedBodyLimits(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler := rig.signed(httpguard.WithMaxRequestBytes(4))
 	rig.expect(t, handler, signedPost(t, signedKey, "1234")(), 200, "passed accepted")
-	rig.expect(t, handler, signedPost(t, signedKey, "12345")(), 413, "refused body_too_large")
-	rig.expect(t, http.MaxBytesHandler(handler, 2), signedPost(t, signedKey, "123")(), 413, "refused body_too_large")
+	rig.expect(t, handler, signedPost(t, signedKey, "12345")(), 413, "refused request_too_large")
+	rig.expect(t, http.MaxBytesHandler(handler, 2), signedPost(t, signedKey, "123")(), 413, "refused request_too_large")
 
 	chunked := signedPost(t, signedKey, "12345")()
 	chunked.ContentLength = -1
-	rig.expect(t, handler, chunked, 413, "refused body_too_large")
+	rig.expect(t, handler, chunked, 413, "refused request_too_large")
 
 	broken := signedPost(t, signedKey, "123")()
 	broken.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
-	rig.expect(t, handler, broken, 400, "refused body_unreadable")
+	rig.expect(t, handler, broken, 400, "refused request_unreadable")
 
 	large := strings.Repeat("x", 1<<20)
 	if got := rig.expect(t, rig.signed(), signedPost(t, signedKey, large)(), 200, "passed accepted").Body.String(); !strings.HasSuffix(got, " "+large) {
@@ -168,7 +168,7 @@ func TestSignedBodyLimits(t *testing.T) {
 }
 
 func TestReportOnlyPassesEverythingIntact(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler, request := rig.signed(httpguard.WithReportOnly(), httpguard.WithMaxRequestBytes(4)), signedPost(t, signedKey, "a")
 	passes := func(r *http.Request, event, answer string) {
 		t.Helper()
@@ -185,7 +185,7 @@ func TestReportOnlyPassesEverythingIntact(t *testing.T) {
 	passes(request(), "reported replay", "2 acme/till a")
 	passes(altered, "reported bad_signature", "3 / b")
 	passes(httptest.NewRequest(http.MethodPost, "/", strings.NewReader("c")), "reported missing", "4 / c")
-	passes(long, "reported body_too_large", "5 / 123456789")
+	passes(long, "reported request_too_large", "5 / 123456789")
 	rig.store.down.Store(true)
 	passes(signedPost(t, signedKey, "d")(), "reported unavailable", "6 acme/till d")
 }
@@ -197,7 +197,7 @@ func (signedKeysDown) Key(context.Context, string) (signature.Key, error) {
 }
 
 func TestFailOpenForgivesOnlyTheOutage(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler, request := rig.signed(httpguard.WithFailOpen()), signedPost(t, signedKey, "")
 	rig.expect(t, handler, request(), 200, "passed accepted")
 	rig.expect(t, handler, request(), 401, "refused replay")
@@ -215,16 +215,16 @@ func TestFailOpenForgivesOnlyTheOutage(t *testing.T) {
 	cancel()
 	rig.expect(t, handler, signedPost(t, signedKey, "")().WithContext(hungUp), 503, "refused cancelled")
 
-	rig.verifier = replayMust(signature.NewVerifier(signedKeysDown{}))
+	rig.verifier = must(signature.NewVerifier(signedKeysDown{}))
 	rig.expect(t, rig.signed(httpguard.WithFailOpen()), request(), 503, "refused unavailable")
 
-	fenced := newReplayRig(t, engine.WithStrictFence())
+	fenced := newGuardRig(t, engine.WithStrictFence())
 	fenced.expect(t, fenced.signed(httpguard.WithFailOpen()), request(), 503, "refused fenced")
 }
 
 func TestSignedFloodIsCountedButNotAllLogged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rig := newReplayRig(t)
+		rig := newGuardRig(t)
 		handler := rig.signed()
 		for range 1000 {
 			rig.expect(t, handler, httptest.NewRequest(http.MethodGet, "/", nil), 401, "refused missing")
@@ -238,7 +238,7 @@ func TestSignedFloodIsCountedButNotAllLogged(t *testing.T) {
 }
 
 func TestAntiReplayMistakesFailClosed(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	quiet := httpguard.WithLogger(slog.New(slog.NewTextHandler(rig, nil)))
 	signed := func(option httpguard.Option) http.Handler {
 		return httpguard.Signed(rig.engine, rig.verifier, option, quiet)(rig)
@@ -248,14 +248,14 @@ func TestAntiReplayMistakesFailClosed(t *testing.T) {
 		"Signed: the verifier is nil":    httpguard.Signed(rig.engine, nil, quiet)(rig),
 		"handler to wrap is nil":         httpguard.Signed(rig.engine, rig.verifier, quiet)(nil),
 		"option 1 is nil":                signed(nil),
-		"give it to NonceHeaders":        signed(httpguard.WithHeaderNames("A", "B")),
+		"give it to NonceHeaders":        signed(httpguard.WithTimestampHeader("A")),
 		"WithRetries: Signed does not":   signed(httpguard.WithRetries(1)),
 		"WithObserver":                   signed(httpguard.WithObserver(nil)),
 		"WithOperation":                  signed(httpguard.WithOperation("")),
 		"WithLogger":                     signed(httpguard.WithLogger(nil)),
 		"WithMaxRequestBytes":            signed(httpguard.WithMaxRequestBytes(0)),
 		"identify function is nil":       httpguard.NonceHeaders(rig.engine, nil, quiet)(rig),
-		"two different header names":     httpguard.NonceHeaders(rig.engine, nonceHeadersUser, quiet, httpguard.WithHeaderNames("a", "A"))(rig),
+		"two different header names":     httpguard.NonceHeaders(rig.engine, nonceHeadersUser, quiet, httpguard.WithHeader("x-timestamp"))(rig),
 		"WithFailOpen: Webhook does not": httpguard.Webhook(rig.keeper, webhookVerifier(), "billing", quiet, httpguard.WithFailOpen())(rig),
 		"name is empty":                  httpguard.Signed(rig.engine, rig.verifier)(httpguard.Webhook(rig.keeper, webhookVerifier(), "", quiet)(rig)),
 	} {

@@ -36,7 +36,7 @@ func FuzzNonceHeaders(f *testing.F) {
 	for _, timestamp := range []string{"1800000000", "1800000000000.5", "2027-01-15 08:00:00.5+01:00"} {
 		f.Add(" nonce", timestamp)
 	}
-	c, _ := newConfig(nonceHeadersName, nil)
+	c, _ := newConfig(forNonceHeaders, nil)
 	f.Fuzz(func(t *testing.T, nonce, timestamp string) {
 		gotNonce, instant, err := c.readNonceHeaders(http.Header{"X-Nonce": {nonce}, "X-Timestamp": {timestamp}})
 		if year := instant.UTC().Year(); err != nil || year < 0 || year > 9999 {

@@ -1,7 +1,6 @@
 package httpguard
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -33,7 +32,7 @@ type Transport struct {
 // or through http.DefaultTransport if base is nil. It holds each body in memory. It
 // takes WithRetries, WithRetryWait, WithMaxRequestBytes and WithLogger.
 func NewTransport(signer *signature.Signer, base http.RoundTripper, options ...Option) (*Transport, error) {
-	c, err := newConfig(transportName, options)
+	c, err := newConfig(forTransport, options)
 	if err := errors.Join(err, c.require(signer != nil, "the signer is nil; make one with signature.NewSigner")); err != nil {
 		return nil, err
 	}
@@ -60,7 +59,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	header := canonicalHeader(r.Header)
-	keyed := strings.Trim(header.Get("Idempotency-Key"), " \t\"") != ""
+	keyed := strings.Trim(header.Get(keyHeader), " \t\"") != ""
 
 	for retries := 0; ; retries++ {
 		attempt, sends := newAttempt(r, header, body)
@@ -133,7 +132,7 @@ func newAttempt(r *http.Request, header http.Header, body []byte) (*http.Request
 		if len(body) == 0 {
 			return http.NoBody, nil
 		}
-		return io.NopCloser(bytes.NewReader(body)), nil
+		return bodyOf(body), nil
 	}
 	attempt.Body, _ = attempt.GetBody()
 	return attempt, sends

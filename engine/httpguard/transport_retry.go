@@ -4,12 +4,15 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 )
+
+const maxRetries = 100
 
 // retryWait says whether another attempt could end differently, and how long to
 // wait for it.
@@ -41,7 +44,7 @@ func mayPassOnRetry(response *http.Response, err error) bool {
 		_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 		return !untrusted && !notTLS
 	}
-	if strings.EqualFold(response.Header.Get("Idempotent-Replayed"), "true") {
+	if strings.EqualFold(response.Header.Get(replayedHeader), "true") {
 		return false
 	}
 	switch response.StatusCode {
@@ -89,4 +92,29 @@ func pauseBeforeRetry(ctx context.Context, wait time.Duration) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// WithRetries sets how many times a [Transport] retries a request that has an
+// Idempotency-Key, from 0 to 100. The default is 5.
+func WithRetries(n int) Option {
+	return newOption("WithRetries", []*constructor{forTransport}, func(c *config) error {
+		if n < 0 || n > maxRetries {
+			return fmt.Errorf("the number is %d; give 0 to %d", n, maxRetries)
+		}
+		c.retries = n
+		return nil
+	})
+}
+
+// WithRetryWait sets a [Transport]'s first pause, which doubles with each retry,
+// and its longest. A response whose Retry-After is longer still goes to the caller.
+// The defaults are 100 ms and 10 s, and the most is an hour.
+func WithRetryWait(first, longest time.Duration) Option {
+	return newOption("WithRetryWait", []*constructor{forTransport}, func(c *config) error {
+		if first <= 0 || longest < first || longest > time.Hour {
+			return fmt.Errorf("the waits are %v and %v; give 0 < first <= longest <= 1h", first, longest)
+		}
+		c.firstRetryWait, c.longestRetryWait = first, longest
+		return nil
+	})
 }

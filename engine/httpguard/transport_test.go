@@ -21,12 +21,12 @@ import (
 )
 
 func transportClient(base http.RoundTripper, options ...httpguard.Option) *http.Client {
-	return &http.Client{Transport: replayMust(httpguard.NewTransport(replayMust(signature.NewSigner(signedKey)), base, options...))}
+	return &http.Client{Transport: must(httpguard.NewTransport(must(signature.NewSigner(signedKey)), base, options...))}
 }
 
 // transportPost returns "status body", or the error.
 func transportPost(ctx context.Context, client *http.Client, url, key, body string) (string, error) {
-	r := replayMust(http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body)))
+	r := must(http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body)))
 	if key != "" {
 		r.Header["idempotency-key"] = []string{key} //nolint:staticcheck // People do write to the map like this.
 	}
@@ -53,7 +53,7 @@ func (serve transportInProcess) RoundTrip(r *http.Request) (*http.Response, erro
 	return response, nil
 }
 
-func (g *replayRig) signedAndIdempotent() http.Handler {
+func (g *guardRig) signedAndIdempotent() http.Handler {
 	idempotent := httpguard.Idempotency(g.keeper, httpguard.Caller, httpguard.WithLogger(slog.New(slog.DiscardHandler)))
 	return httpguard.Signed(g.engine, g.verifier, g.reporting()...)(idempotent(g))
 }
@@ -71,7 +71,7 @@ func TestTransportEndsWithTheStoredResponse(t *testing.T) {
 		{name: "no key", body: "amount=10", warm: true},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			rig := newReplayRig(t)
+			rig := newGuardRig(t)
 			guarded := rig.signedAndIdempotent()
 			var lost atomic.Bool
 			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -90,7 +90,7 @@ func TestTransportEndsWithTheStoredResponse(t *testing.T) {
 			server.Client().Transport.(*http.Transport).MaxConnsPerHost = 1
 			client := transportClient(server.Client().Transport, httpguard.WithRetryWait(time.Millisecond, time.Second))
 			if c.warm {
-				replayMust(transportPost(t.Context(), client, server.URL+"/warm", "", ""))
+				must(transportPost(t.Context(), client, server.URL+"/warm", "", ""))
 			}
 
 			got, err := transportPost(t.Context(), client, server.URL+"/pay", c.key, c.body)
@@ -111,7 +111,7 @@ func TestTransportEndsWithTheStoredResponse(t *testing.T) {
 
 func TestTransportWaitsOutAFenceOnlyWithAKey(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rig := newReplayRig(t, engine.WithStrictFence())
+		rig := newGuardRig(t, engine.WithStrictFence())
 		client := transportClient(transportInProcess(rig.signedAndIdempotent().ServeHTTP), httpguard.WithRetries(100))
 		if got, err := transportPost(t.Context(), client, "http://a/pay", "", "x"); !strings.HasPrefix(got, "503") || len(rig.events) != 1 {
 			t.Errorf("without a key: %q, %v after %d attempts", got, err, len(rig.events))
@@ -184,10 +184,10 @@ func TestTransportObeysItsContext(t *testing.T) {
 
 func TestTransportSignsRedirectsOnlyWithinTheOrigin(t *testing.T) {
 	next := map[string]string{"/1": "http://a/2", "/2": "http://b/3", "/3": "http://b/4", "/4": "http://a/5"}
-	verifier := newReplayRig(t).verifier
+	verifier := newGuardRig(t).verifier
 	var verified []string
 	client := transportClient(transportInProcess(func(w http.ResponseWriter, r *http.Request) {
-		if _, err := verifier.Verify(r, replayMust(io.ReadAll(r.Body))); !errors.Is(err, signature.ErrUnsigned) {
+		if _, err := verifier.Verify(r, must(io.ReadAll(r.Body))); !errors.Is(err, signature.ErrUnsigned) {
 			verified = append(verified, fmt.Sprint(r.URL.Path, err))
 		}
 		if to, ok := next[r.URL.Path]; ok {

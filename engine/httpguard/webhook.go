@@ -1,7 +1,6 @@
 package httpguard
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,20 +8,16 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/engine/httpguard/internal/recording"
 	"github.com/onceward/onceward/engine/idempotency"
 	"github.com/onceward/onceward/engine/signature"
 )
 
-// webhookScopePrefix keeps event IDs apart from other keys in the same keeper.
-const webhookScopePrefix = "onceward/webhook/"
+const (
+	// webhookScopePrefix keeps event IDs apart from other keys in the same keeper.
+	webhookScopePrefix = "onceward/webhook/"
 
-var (
-	errEventHandled = fmt.Errorf("%w: the event was handled before", engine.ErrReplay)
-
-	problemEventInProgress = problem{
-		status: http.StatusConflict, name: "in-progress",
-		title: "The event is being handled", retryAfter: 5 * time.Second,
-	}
+	longestEventRetention = 366 * 24 * time.Hour
 )
 
 // Webhook returns middleware that receives Standard Webhooks from one sender, and
@@ -35,12 +30,11 @@ var (
 // during an outage 503. The handler's context outlives the sender's connection, so
 // that a sender's timeout does not stop the work half way.
 //
-// It takes WithEventRetention, WithObserver, WithMaxRequestBytes and WithLogger.
+// It takes [WithEventRetention], and the options that all middleware shares.
 func Webhook(keeper *idempotency.Keeper, verifier *signature.WebhookVerifier, sender string, options ...Option) func(http.Handler) http.Handler {
-	c, err := newConfig(webhookName, options)
-	reporter := c.newEventReporter("webhook")
+	c, err := newConfig(forWebhook, options)
 	return c.middleware(func(next http.Handler) http.Handler {
-		return &webhookReceiver{config: c, keeper: keeper, verifier: verifier, sender: sender, reporter: reporter, next: next}
+		return &webhookReceiver{config: c, keeper: keeper, verifier: verifier, sender: sender, next: next}
 	},
 		err,
 		c.require(keeper != nil, "the keeper is nil; make one with idempotency.New"),
@@ -54,15 +48,13 @@ type webhookReceiver struct {
 	keeper   *idempotency.Keeper
 	verifier *signature.WebhookVerifier
 	sender   string
-	reporter *eventReporter
 	next     http.Handler
 }
 
 func (h *webhookReceiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	delivery, err := h.authenticate(r)
+	delivery, err := h.authenticate(w, r)
 	if err != nil {
-		h.reporter.report(r, ActionRefused, Identity{}, err)
-		h.writeRefusal(w, r, "Webhook", err)
+		h.refuse(w, r, h.replayProblem(err), err)
 		return
 	}
 	sender := Identity{Client: h.sender}
@@ -78,8 +70,8 @@ func (h *webhookReceiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ran := false
 	result, err := h.keeper.Do(ctx, event, func(ctx context.Context) ([]byte, error) {
 		ran = true
-		h.reporter.report(r, ActionPassed, sender, nil)
-		return nil, h.handle(w, r.WithContext(ctx))
+		h.passed(r, sender)
+		return nil, h.handle(ctx, w, r)
 	})
 	switch {
 	case result.SaveErr != nil:
@@ -87,24 +79,22 @@ func (h *webhookReceiver) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			"sender", h.sender, "error", result.SaveErr)
 	case ran:
 	case err == nil:
-		h.reporter.report(r, ActionAcknowledged, sender, errEventHandled)
-		w.Header().Set("Idempotent-Replayed", "true")
+		h.replayed(r, sender)
+		w.Header().Set(replayedHeader, "true")
 		w.WriteHeader(http.StatusOK)
 	case errors.Is(err, idempotency.ErrInProgress):
-		h.reporter.report(r, ActionRefused, sender, err)
-		problemEventInProgress.write(w)
+		h.refuseCaller(w, r, sender, problemInProgress.withRetryAfter(5*time.Second), err)
 	default:
 		// The delivery is authentic, so whatever went wrong, the sender should try again.
-		h.reporter.report(r, ActionRefused, sender, err)
-		problemUnavailable.write(w)
+		h.refuseCaller(w, r, sender, problemUnavailable, err)
 	}
 }
 
-func (h *webhookReceiver) authenticate(r *http.Request) (signature.Delivery, error) {
+func (h *webhookReceiver) authenticate(w http.ResponseWriter, r *http.Request) (signature.Delivery, error) {
 	if len(r.Header["Webhook-Signature"]) == 0 {
 		return signature.Delivery{}, signature.ErrUnsigned
 	}
-	body, err := h.readSignedBody(r)
+	body, err := h.holdBody(w, r)
 	if err != nil {
 		return signature.Delivery{}, err
 	}
@@ -112,42 +102,29 @@ func (h *webhookReceiver) authenticate(r *http.Request) (signature.Delivery, err
 }
 
 // handle runs the handler, and frees the event unless it succeeded.
-func (h *webhookReceiver) handle(w http.ResponseWriter, r *http.Request) error {
-	watched := &statusWatcher{ResponseWriter: w}
-	h.next.ServeHTTP(watched, r)
-	if watched.status == 0 && r.Context().Err() != nil {
-		// The handler gave up in silence, which net/http would send as 200.
-		problemUnavailable.write(watched)
-	}
-	if cmp.Or(watched.status, http.StatusOK)/100 != 2 {
+func (h *webhookReceiver) handle(ctx context.Context, w http.ResponseWriter, r *http.Request) error {
+	recorder, run := recording.New(w, r.Method, recording.Settings{}), new(guardedRun)
+	response, _ := run.serve(ctx, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h.next.ServeHTTP(w, r)
+		if !recorder.Begun() && ctx.Err() != nil {
+			// The handler gave up in silence, which net/http would send as 200.
+			problemUnavailable.write(w)
+		}
+	}), recorder, r)
+	if run.notApplied.Load() || response.Status()/100 != 2 {
 		return idempotency.ErrNotApplied
 	}
 	return nil
 }
 
-// statusWatcher notes the final status of a response.
-type statusWatcher struct {
-	http.ResponseWriter
-	status int
+// WithEventRetention sets how long [Webhook] remembers a handled event. It must
+// outlast the sender's redeliveries. The default is seven days and the most a year.
+func WithEventRetention(retention time.Duration) Option {
+	return newOption("WithEventRetention", []*constructor{forWebhook}, func(c *config) error {
+		if retention < time.Minute || retention > longestEventRetention {
+			return fmt.Errorf("the retention is %v; give between a minute and a year", retention)
+		}
+		c.eventRetention = retention
+		return nil
+	})
 }
-
-func (s *statusWatcher) WriteHeader(status int) {
-	if s.status == 0 && status >= http.StatusOK {
-		s.status = status
-	}
-	s.ResponseWriter.WriteHeader(status)
-}
-
-func (s *statusWatcher) Write(data []byte) (int, error) {
-	s.status = cmp.Or(s.status, http.StatusOK)
-	return s.ResponseWriter.Write(data)
-}
-
-func (s *statusWatcher) FlushError() error {
-	s.status = cmp.Or(s.status, http.StatusOK)
-	return http.NewResponseController(s.ResponseWriter).Flush()
-}
-
-func (s *statusWatcher) Flush() { _ = s.FlushError() }
-
-func (s *statusWatcher) Unwrap() http.ResponseWriter { return s.ResponseWriter }

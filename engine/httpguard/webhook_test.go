@@ -18,7 +18,7 @@ import (
 )
 
 func webhookVerifier() *signature.WebhookVerifier {
-	return replayMust(signature.NewWebhookVerifier([]string{"whsec_" + base64.StdEncoding.EncodeToString(signedKey.Secret)}))
+	return must(signature.NewWebhookVerifier([]string{"whsec_" + base64.StdEncoding.EncodeToString(signedKey.Secret)}))
 }
 
 func webhookDelivery(id, body string) *http.Request {
@@ -32,14 +32,14 @@ func webhookDelivery(id, body string) *http.Request {
 	return r
 }
 
-func (g *replayRig) webhook(sender string, handle http.HandlerFunc, options ...httpguard.Option) http.Handler {
+func (g *guardRig) webhook(sender string, handle http.HandlerFunc, options ...httpguard.Option) http.Handler {
 	return httpguard.Webhook(g.keeper, webhookVerifier(), sender, g.reporting(options...)...)(handle)
 }
 
 func TestWebhookRedeliveredOverDays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const day = 24 * time.Hour
-		rig := newReplayRig(t)
+		rig := newGuardRig(t)
 		failing := rig.webhook("billing", func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusInternalServerError)
 		})
@@ -53,7 +53,7 @@ func TestWebhookRedeliveredOverDays(t *testing.T) {
 			t.Errorf("the handler answered %q", got)
 		}
 		time.Sleep(6 * day)
-		rig.expect(t, working, webhookDelivery("e1", "{ }"), 200, "acknowledged replay")
+		rig.expect(t, working, webhookDelivery("e1", "{ }"), 200, "replayed replay")
 		if rig.runs.Load() != 1 {
 			t.Errorf("%d runs", rig.runs.Load())
 		}
@@ -87,7 +87,7 @@ func TestWebhookRunsAgainUnlessTheHandlerSucceeded(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				rig := newReplayRig(t)
+				rig := newGuardRig(t)
 				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 				defer cancel()
 				func() {
@@ -100,7 +100,7 @@ func TestWebhookRunsAgainUnlessTheHandlerSucceeded(t *testing.T) {
 				}()
 				want := "passed accepted"
 				if c.handled {
-					want = "acknowledged replay"
+					want = "replayed replay"
 				}
 				rig.expect(t, rig.webhook("billing", rig.ServeHTTP), webhookDelivery("e1", "{}"), 200, want)
 			})
@@ -109,7 +109,7 @@ func TestWebhookRunsAgainUnlessTheHandlerSucceeded(t *testing.T) {
 }
 
 func TestWebhookOutlivesAnImpatientSender(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	other := rig.webhook("billing", rig.ServeHTTP)
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
@@ -122,17 +122,17 @@ func TestWebhookOutlivesAnImpatientSender(t *testing.T) {
 		rig.expect(t, other, webhookDelivery("e2", "{}"), 200, "passed accepted")
 	})
 	slow.ServeHTTP(httptest.NewRecorder(), webhookDelivery("e1", "{}").WithContext(ctx))
-	rig.expect(t, other, webhookDelivery("e1", "{}"), 200, "acknowledged replay")
+	rig.expect(t, other, webhookDelivery("e1", "{}"), 200, "replayed replay")
 }
 
 func TestWebhookRefusalsLeaveTheEventFree(t *testing.T) {
-	rig := newReplayRig(t)
+	rig := newGuardRig(t)
 	handler := rig.webhook("billing", rig.ServeHTTP, httpguard.WithMaxRequestBytes(2))
 	forged := webhookDelivery("e2", "{}")
 	forged.Header.Set("Webhook-Id", "e1")
 	rig.expect(t, handler, forged, 401, "refused bad_signature")
 	rig.expect(t, handler, httptest.NewRequest(http.MethodPost, "/", nil), 401, "refused missing")
-	rig.expect(t, handler, webhookDelivery("e1", "{ }"), 413, "refused body_too_large")
+	rig.expect(t, handler, webhookDelivery("e1", "{ }"), 413, "refused request_too_large")
 	rig.store.down.Store(true)
 	rig.expect(t, handler, webhookDelivery("e1", "{}"), 503, "refused unavailable")
 	rig.store.down.Store(false)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/onceward/onceward/internal/httpfield"
 )
 
 // maxIntegerDigits is the limit of RFC 9651.
@@ -75,7 +77,7 @@ func (c *candidate) readCanonicalSignature(label, text string) bool {
 	encoded, opened := strings.CutPrefix(value, ":")
 	encoded, closed := strings.CutSuffix(encoded, ":")
 	// The decoder skips line breaks, which a byte sequence may not hold.
-	if key != label || !opened || !closed || !isPrintable(encoded) {
+	if key != label || !opened || !closed || !httpfield.Printable(encoded) {
 		return false
 	}
 	var err error

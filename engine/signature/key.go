@@ -10,6 +10,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/onceward/onceward/internal/httpfield"
 )
 
 const (
@@ -50,7 +52,7 @@ func (k Key) Format(state fmt.State, _ rune) { fmt.Fprintf(state, "signature.Key
 func (k Key) LogValue() slog.Value { return slog.StringValue(k.ID) }
 
 func (k Key) check() error {
-	if k.ID == "" || len(k.ID) > maxKeyIDBytes || !isPrintable(k.ID) {
+	if k.ID == "" || len(k.ID) > maxKeyIDBytes || !httpfield.Printable(k.ID) {
 		return fmt.Errorf("a key's ID must be 1 to %d printable ASCII characters", maxKeyIDBytes)
 	}
 	var fault string
@@ -151,13 +153,4 @@ func (k *readyKey) verifies(base, signature []byte) bool {
 	m := k.macs.Get().(*mac)
 	defer k.macs.Put(m)
 	return hmac.Equal(m.of(base), signature)
-}
-
-func isPrintable(text string) bool {
-	for i := range len(text) {
-		if text[i] < ' ' || text[i] > '~' {
-			return false
-		}
-	}
-	return true
 }

@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+
+	"github.com/onceward/onceward/internal/httpfield"
 )
 
 // origin is an address that clients sign for.
@@ -24,7 +26,7 @@ func parseOrigin(text string) (origin, error) {
 		parsed.User != nil || parsed.RawQuery != "" || parsed.Fragment != "" {
 		return origin{}, errors.New("an origin is a scheme, a host and perhaps a path prefix; write it like https://api.example.com")
 	}
-	if !isPrintable(parsed.Host) {
+	if !httpfield.Printable(parsed.Host) {
 		return origin{}, errors.New("the host is not ASCII; write it in Punycode")
 	}
 	return origin{
@@ -118,7 +120,7 @@ func (m message) check() error {
 	switch {
 	case m.authority == "":
 		return errors.New("the request has no host")
-	case !isPrintable(m.authority):
+	case !httpfield.Printable(m.authority):
 		return errors.New("the host is not ASCII; write it in Punycode")
 	case strings.ContainsAny(m.authority, "/?#@ "):
 		return errors.New("the host holds a character that belongs to another part of a URL")

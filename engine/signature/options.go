@@ -26,13 +26,12 @@ type Option func(*config) error
 type config struct {
 	constructor string
 
-	clock      func() time.Time
-	headers    []string // in lower case
-	origins    []origin
-	moreKeys   []*readyKey
-	nonce      func(context.Context) (string, error)
-	tolerance  time.Duration
-	endpointID string
+	clock     func() time.Time
+	headers   []string // in lower case
+	origins   []origin
+	moreKeys  []*readyKey
+	nonce     func(context.Context) (string, error)
+	tolerance time.Duration
 }
 
 func newConfig(constructor string, options []Option) (config, error) {
@@ -161,19 +160,6 @@ func WithTolerance(tolerance time.Duration) Option {
 			return fmt.Errorf("the tolerance is %v; give between a second and a day", tolerance)
 		}
 		c.tolerance = tolerance
-		return nil
-	}, newWebhookVerifier)
-}
-
-// WithEndpointID gives a WebhookVerifier the endpoint ID that came with a sender's
-// public keys. Those keys then verify v2a signatures, which are bound to the
-// endpoint. By default they verify v1a signatures, which are not.
-func WithEndpointID(id string) Option {
-	return newOption("WithEndpointID", func(c *config) error {
-		if id = strings.TrimSpace(id); id == "" || strings.Contains(id, ".") {
-			return errors.New("the ID is empty or holds a full stop; copy it from the sender")
-		}
-		c.endpointID = id
 		return nil
 	}, newWebhookVerifier)
 }

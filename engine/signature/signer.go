@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+
+	"github.com/onceward/onceward/internal/httpfield"
 )
 
 const maxNonceBytes = 512
@@ -70,7 +72,7 @@ func (s *Signer) sign(r *http.Request, body []byte) error {
 	if err != nil {
 		return fmt.Errorf("nonce source: %w", err)
 	}
-	if nonce == "" || len(nonce) > maxNonceBytes || !isPrintable(nonce) {
+	if nonce == "" || len(nonce) > maxNonceBytes || !httpfield.Printable(nonce) {
 		return fmt.Errorf("a nonce must be 1 to %d printable ASCII characters", maxNonceBytes)
 	}
 

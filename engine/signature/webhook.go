@@ -41,7 +41,7 @@ type WebhookVerifier struct {
 
 // NewWebhookVerifier returns a verifier for one to eight secrets as the sender
 // shows them: "whsec_…" (the prefix is optional) or, for ed25519, "whpk_…". It takes
-// WithTolerance, WithEndpointID and WithClock.
+// WithTolerance and WithClock.
 func NewWebhookVerifier(secrets []string, options ...Option) (*WebhookVerifier, error) {
 	if len(secrets) == 0 || len(secrets) > maxWebhookSecrets {
 		return nil, fmt.Errorf("signature: NewWebhookVerifier: there are %d secrets; give 1 to %d", len(secrets), maxWebhookSecrets)
@@ -174,13 +174,9 @@ func (v *WebhookVerifier) signedBySender(signatures map[string][][]byte, prefix,
 		return false
 	}
 
-	version, signed := "v1a", slices.Concat(prefix, body)
-	if v.endpointID != "" {
-		sum := sha256.Sum256(slices.Concat([]byte(v.endpointID+"."), signed))
-		version, signed = "v2a", sum[:]
-	}
+	signed := slices.Concat(prefix, body)
 	for _, key := range v.publicKeys {
-		if slices.ContainsFunc(signatures[version], func(got []byte) bool { return ed25519.Verify(key, signed, got) }) {
+		if slices.ContainsFunc(signatures["v1a"], func(got []byte) bool { return ed25519.Verify(key, signed, got) }) {
 			return true
 		}
 	}

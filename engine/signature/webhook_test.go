@@ -2,7 +2,6 @@ package signature_test
 
 import (
 	"crypto/ed25519"
-	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -78,24 +77,16 @@ func TestAsymmetricWebhooks(t *testing.T) {
 	sign := func(message []byte) string {
 		return base64.StdEncoding.EncodeToString(ed25519.Sign(privateKey.PrivateKey, message))
 	}
-	bound := sha256.Sum256([]byte("ep1." + content))
-	v1a, v2a := "v1a,"+sign([]byte(content)), "v2a,"+sign(bound[:])
+	v1a := "v1a," + sign([]byte(content))
 	for _, c := range []struct {
-		endpoint, signature, body string
-		want                      error
+		signature, body string
+		want            error
 	}{
-		{"", v1a, "{}", nil},
-		{"ep1", v2a, "{}", nil},
-		{"", v1a, "[]", signature.ErrInvalid},
-		{"ep2", v2a, "{}", signature.ErrInvalid},
-		{"ep1", v1a, "{}", signature.ErrInvalid},
-		{"", "v1," + macOf(publicKey.PublicKey, content), "{}", signature.ErrInvalid},
+		{v1a, "{}", nil},
+		{v1a, "[]", signature.ErrInvalid},
+		{"v1," + macOf(publicKey.PublicKey, content), "{}", signature.ErrInvalid},
 	} {
-		var options []signature.Option
-		if c.endpoint != "" {
-			options = append(options, signature.WithEndpointID(c.endpoint))
-		}
-		verifier := webhookVerifierOf("whpk_"+base64.StdEncoding.EncodeToString(publicKey.PublicKey), options...)
+		verifier := webhookVerifierOf("whpk_" + base64.StdEncoding.EncodeToString(publicKey.PublicKey))
 		_, err := verifier.Verify(webhookHeader("e1", "1800000000", c.signature), []byte(c.body))
 		wantError(t, err, c.want, "")
 	}

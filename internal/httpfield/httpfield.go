@@ -1,4 +1,4 @@
-// Package httpfield checks the names of HTTP header fields.
+// Package httpfield checks the names and values of HTTP header fields.
 package httpfield
 
 import "strings"
@@ -13,4 +13,14 @@ func ValidName(name string) bool {
 		}
 	}
 	return name != ""
+}
+
+// Printable reports whether text is all printable ASCII, as a structured string must be.
+func Printable(text string) bool {
+	for i := range len(text) {
+		if text[i] < ' ' || text[i] > '~' {
+			return false
+		}
+	}
+	return true
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/dunglas/httpsfv"
+
+	"github.com/onceward/onceward/internal/httpfield"
 )
 
 // MaxKeyLength is the most characters that an idempotency key has, without its quotes.
@@ -46,7 +48,7 @@ func parseKey(key string) (string, error) {
 	if len(key) > maxKeyField {
 		return "", errKeyLong
 	}
-	if strings.ContainsFunc(key, func(c rune) bool { return c < ' ' || c > '~' }) {
+	if !httpfield.Printable(key) {
 		return "", errKeyCharacters
 	}
 	if strings.HasPrefix(key, `"`) {
@@ -63,11 +65,4 @@ func parseKey(key string) (string, error) {
 		return "", errKeyLong
 	}
 	return key, nil
-}
-
-// IsToken reports whether name can be the name of a header or a method.
-func IsToken(name string) bool {
-	return name != "" && !strings.ContainsFunc(name, func(c rune) bool {
-		return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
-	})
 }

@@ -126,6 +126,9 @@ func (r *Recorder) begin(status int) {
 	}
 }
 
+// Begun reports whether the handler has written or flushed a final response.
+func (r *Recorder) Begun() bool { return r.begun }
+
 // Header returns the header of the writer underneath.
 func (r *Recorder) Header() http.Header { return r.w.Header() }
 

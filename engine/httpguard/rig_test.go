@@ -28,38 +28,38 @@ var (
 	signedOldKey = signature.Key{ID: "old", Tenant: "acme", Client: "till", Secret: bytes.Repeat([]byte("o"), 32)}
 )
 
-func replayMust[T any](value T, err error) T {
+func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
 	}
 	return value
 }
 
-// replayStore is the memory store, with an outage that can be switched on.
-type replayStore struct {
+// switchedStore is the memory store, with an outage that can be switched on.
+type switchedStore struct {
 	tiers.Store
 	down atomic.Bool
 }
 
-var errReplayOutage = errors.Join(tiers.ErrUnavailable, errors.New("injected outage"))
+var errOutage = errors.Join(tiers.ErrUnavailable, errors.New("injected outage"))
 
-func (s *replayStore) Claim(ctx context.Context, claim tiers.Claim) (tiers.Result, error) {
+func (s *switchedStore) Claim(ctx context.Context, claim tiers.Claim) (tiers.Result, error) {
 	if s.down.Load() {
-		return tiers.Result{}, errors.Join(errReplayOutage, ctx.Err())
+		return tiers.Result{}, errors.Join(errOutage, ctx.Err())
 	}
 	return s.Store.Claim(ctx, claim)
 }
 
-func (s *replayStore) Create(ctx context.Context, key tiers.Key, value []byte, ttl time.Duration) (tiers.Record, bool, error) {
+func (s *switchedStore) Create(ctx context.Context, key tiers.Key, value []byte, ttl time.Duration) (tiers.Record, bool, error) {
 	if s.down.Load() {
-		return tiers.Record{}, false, errReplayOutage
+		return tiers.Record{}, false, errOutage
 	}
 	return s.Store.Create(ctx, key, value, ttl)
 }
 
-// replayRig is a handler, the parts that guard it, and what they report.
-type replayRig struct {
-	store    *replayStore
+// guardRig is a handler, the parts that guard it, and what they report.
+type guardRig struct {
+	store    *switchedStore
 	engine   *engine.Engine
 	keeper   *idempotency.Keeper
 	verifier *signature.Verifier
@@ -70,12 +70,12 @@ type replayRig struct {
 	log    strings.Builder
 }
 
-func newReplayRig(t *testing.T, options ...engine.Option) *replayRig {
-	memory := replayMust(memstore.New())
-	rig := &replayRig{store: &replayStore{Store: memory}}
-	rig.engine = replayMust(engine.New(append(options, engine.WithStore(rig.store), engine.WithLogger(slog.New(slog.DiscardHandler)))...))
-	rig.keeper = replayMust(idempotency.New(rig.store))
-	rig.verifier = replayMust(signature.NewVerifier(replayMust(signature.NewKeyring(signedKey, signedOldKey))))
+func newGuardRig(t *testing.T, options ...engine.Option) *guardRig {
+	memory := must(memstore.New())
+	rig := &guardRig{store: &switchedStore{Store: memory}}
+	rig.engine = must(engine.New(append(options, engine.WithStore(rig.store), engine.WithLogger(slog.New(slog.DiscardHandler)))...))
+	rig.keeper = must(idempotency.New(rig.store))
+	rig.verifier = must(signature.NewVerifier(must(signature.NewKeyring(signedKey, signedOldKey))))
 	t.Cleanup(func() {
 		if err := errors.Join(rig.engine.Close(), rig.keeper.Close(), memory.Close()); err != nil {
 			t.Error(err)
@@ -85,19 +85,19 @@ func newReplayRig(t *testing.T, options ...engine.Option) *replayRig {
 }
 
 // ServeHTTP answers with the number of the run, the caller and the body.
-func (g *replayRig) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (g *guardRig) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	identity, _ := httpguard.IdentityFrom(r.Context())
 	body, _ := io.ReadAll(r.Body)
 	fmt.Fprintf(w, "%d %s/%s %s", g.runs.Add(1), identity.Tenant, identity.Client, body)
 }
 
-func (g *replayRig) Write(line []byte) (int, error) {
+func (g *guardRig) Write(line []byte) (int, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.log.Write(line)
 }
 
-func (g *replayRig) reporting(options ...httpguard.Option) []httpguard.Option {
+func (g *guardRig) reporting(options ...httpguard.Option) []httpguard.Option {
 	return append(options, httpguard.WithLogger(slog.New(slog.NewTextHandler(g, nil))), httpguard.WithObserver(func(event httpguard.Event) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
@@ -105,12 +105,12 @@ func (g *replayRig) reporting(options ...httpguard.Option) []httpguard.Option {
 	}))
 }
 
-func (g *replayRig) signed(options ...httpguard.Option) http.Handler {
+func (g *guardRig) signed(options ...httpguard.Option) http.Handler {
 	return httpguard.Signed(g.engine, g.verifier, g.reporting(options...)...)(g)
 }
 
 // expect serves a request, and checks its status and its one event, as "action reason".
-func (g *replayRig) expect(t *testing.T, handler http.Handler, r *http.Request, status int, event string) *httptest.ResponseRecorder {
+func (g *guardRig) expect(t *testing.T, handler http.Handler, r *http.Request, status int, event string) *httptest.ResponseRecorder {
 	t.Helper()
 	before := len(g.events)
 	response := httptest.NewRecorder()
@@ -128,7 +128,7 @@ func signedPost(t *testing.T, key signature.Key, body string, options ...signatu
 	const url = "http://api.example.com/pay"
 	original := httptest.NewRequest(http.MethodPost, url, nil)
 	original.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	if err := replayMust(signature.NewSigner(key, options...)).Sign(original, []byte(body)); err != nil {
+	if err := must(signature.NewSigner(key, options...)).Sign(original, []byte(body)); err != nil {
 		t.Fatal(err)
 	}
 	return func() *http.Request {

@@ -10,38 +10,38 @@ import (
 )
 
 func TestMistakesInGuardConfigurationAreNamedAndRefuseEverything(t *testing.T) {
-	store := onceStore(t)
-	keeper, tokens, nonces := onceKeeper(t, store), onceTokens(t, store), onceNonces(t)
-	var next onceCounter
-	keyed := func(option httpguard.Option) http.Handler { return onceGuard(keeper, &next, option) }
-	deduped := func(option httpguard.Option) http.Handler { return onceDedupe(t, store, &next, option) }
+	store := newStore(t)
+	keeper, tokens, nonces := newKeeper(t, store), newTokenIssuer(t, store), newNonceIssuer(t)
+	var next runCounter
+	keyed := func(option httpguard.Option) http.Handler { return keyGuard(keeper, &next, option) }
+	deduped := func(option httpguard.Option) http.Handler { return dedupeGuard(t, store, &next, option) }
 	for want, handler := range map[string]http.Handler{
-		"keeper is nil":                     onceGuard(nil, &next),
-		"scope function is nil":             httpguard.Idempotency(keeper, nil, onceQuiet)(&next),
-		"guard is nil":                      httpguard.DuplicateSubmit(nil, onceQuiet)(&next),
-		"OneTimeToken: the token issuer":    onceTokenGuard(nil, &next),
-		"IssueToken: the purpose":           httpguard.IssueToken(tokens, "", onceUser, onceQuiet),
-		"subject function is nil":           httpguard.IssueToken(tokens, "checkout", nil, onceQuiet),
-		"nonce issuer is nil":               httpguard.IssueNonces(nil, onceIdentity, onceQuiet),
-		"identity function is nil":          httpguard.IssueNonces(nonces, nil, onceQuiet),
-		"WithBatchSize":                     httpguard.IssueNonces(nonces, onceIdentity, httpguard.WithBatchSize(5, 2), onceQuiet),
+		"keeper is nil":                     keyGuard(nil, &next),
+		"scope function is nil":             httpguard.Idempotency(keeper, nil, noLog)(&next),
+		"guard is nil":                      httpguard.DuplicateSubmit(nil, noLog)(&next),
+		"OneTimeToken: the token issuer":    tokenGuard(nil, &next),
+		"IssueToken: the purpose":           httpguard.IssueToken(tokens, "", userOf, noLog),
+		"subject function is nil":           httpguard.IssueToken(tokens, "checkout", nil, noLog),
+		"nonce issuer is nil":               httpguard.IssueNonces(nil, identityOfUser, noLog),
+		"identify function is nil":          httpguard.IssueNonces(nonces, nil, noLog),
+		"WithBatchSize":                     httpguard.IssueNonces(nonces, identityOfUser, httpguard.WithBatchSize(5, 2), noLog),
 		"WithMethods: there are no":         keyed(httpguard.WithMethods()),
 		`"POST,PUT" is not a method`:        keyed(httpguard.WithMethods("POST,PUT")),
 		"WithFreeingStatuses: 200":          keyed(httpguard.WithFreeingStatuses(200)),
 		"WithBodyTimeout":                   keyed(httpguard.WithBodyTimeout(0)),
-		"WithKeyHeader":                     keyed(httpguard.WithKeyHeader("Key:")),
+		"WithHeader":                        keyed(httpguard.WithHeader("Key:")),
 		"WithMaxResponseBytes":              keyed(httpguard.WithMaxResponseBytes(4 << 20)),
 		"Idempotency does not use this":     keyed(httpguard.WithTrustedProxies("10.0.0.1")),
 		`"10.0.0.0/33" is not an address`:   deduped(httpguard.WithTrustedProxies("10.0.0.0/33")),
 		"WithCaller":                        deduped(httpguard.WithCaller(nil)),
 		"WithAction":                        deduped(httpguard.WithAction(nil)),
 		"WithRefusalHandler":                deduped(httpguard.WithRefusalHandler(nil)),
-		"WithTokenField: the name is empty": onceTokenGuard(tokens, &next, httpguard.WithTokenField("")),
+		"WithTokenField: the name is empty": tokenGuard(tokens, &next, httpguard.WithTokenField("")),
 	} {
 		if err := httpguard.Check(handler); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
-		onceWantProblem(t, oncePost(handler, "k", ""), 500, "misconfigured")
+		wantProblem(t, postKeyed(handler, "k", ""), 500, "misconfigured")
 	}
 }
 

@@ -19,15 +19,15 @@ import (
 	"github.com/onceward/onceward/tiers/memstore"
 )
 
-var onceQuiet = httpguard.WithLogger(slog.New(slog.DiscardHandler))
+var noLog = httpguard.WithLogger(slog.New(slog.DiscardHandler))
 
-func onceStore(t testing.TB, options ...memstore.Option) *memstore.Store {
+func newStore(t testing.TB, options ...memstore.Option) *memstore.Store {
 	t.Helper()
 	store, err := memstore.New(options...)
 	return servertest.Own(t, store, err)
 }
 
-func onceKeeper(t testing.TB, store tiers.Records, options ...idempotency.Option) *idempotency.Keeper {
+func newKeeper(t testing.TB, store tiers.Records, options ...idempotency.Option) *idempotency.Keeper {
 	t.Helper()
 	keeper, err := idempotency.New(store, options...)
 	if err != nil {
@@ -38,33 +38,33 @@ func onceKeeper(t testing.TB, store tiers.Records, options ...idempotency.Option
 	return keeper
 }
 
-// onceUser is the scope function: "alice" unless the request has a User header.
-func onceUser(r *http.Request) (string, error) {
+// userOf is the scope function: "alice" unless the request has a User header.
+func userOf(r *http.Request) (string, error) {
 	if names, ok := r.Header["User"]; ok {
 		return names[0], nil
 	}
 	return "alice", nil
 }
 
-func onceGuard(keeper *idempotency.Keeper, next http.Handler, options ...httpguard.Option) http.Handler {
-	return httpguard.Idempotency(keeper, onceUser, append(options, onceQuiet)...)(next)
+func keyGuard(keeper *idempotency.Keeper, next http.Handler, options ...httpguard.Option) http.Handler {
+	return httpguard.Idempotency(keeper, userOf, append(options, noLog)...)(next)
 }
 
-func onceInMemory(t testing.TB, next http.Handler, options ...httpguard.Option) http.Handler {
-	return onceGuard(onceKeeper(t, onceStore(t)), next, options...)
+func keyGuardInMemory(t testing.TB, next http.Handler, options ...httpguard.Option) http.Handler {
+	return keyGuard(newKeeper(t, newStore(t)), next, options...)
 }
 
-// onceCounter answers 201 with the number of its run and the body that it was sent.
-type onceCounter struct{ runs atomic.Int64 }
+// runCounter answers 201 with the number of its run and the body that it was sent.
+type runCounter struct{ runs atomic.Int64 }
 
-func (c *onceCounter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (c *runCounter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(r.Body)
 	w.WriteHeader(http.StatusCreated)
 	_, _ = fmt.Fprintf(w, "run %d:%s", c.runs.Add(1), body)
 }
 
-// onceRequest makes a request with headers given as names and values in turn.
-func onceRequest(method, target, body string, headers ...string) *http.Request {
+// newRequest makes a request with headers given as names and values in turn.
+func newRequest(method, target, body string, headers ...string) *http.Request {
 	r := httptest.NewRequest(method, target, strings.NewReader(body))
 	for i := 0; i < len(headers); i += 2 {
 		r.Header.Add(headers[i], headers[i+1])
@@ -72,31 +72,31 @@ func onceRequest(method, target, body string, headers ...string) *http.Request {
 	return r
 }
 
-func onceServe(handler http.Handler, r *http.Request) *httptest.ResponseRecorder {
+func serve(handler http.Handler, r *http.Request) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	handler.ServeHTTP(w, r)
 	return w
 }
 
-func oncePost(handler http.Handler, key, body string, headers ...string) *httptest.ResponseRecorder {
-	return onceServe(handler, onceRequest(http.MethodPost, "/pay", body, append(headers, "Idempotency-Key", key)...))
+func postKeyed(handler http.Handler, key, body string, headers ...string) *httptest.ResponseRecorder {
+	return serve(handler, newRequest(http.MethodPost, "/pay", body, append(headers, "Idempotency-Key", key)...))
 }
 
-func onceWantRun(t testing.TB, w *httptest.ResponseRecorder, body string) {
+func wantRun(t testing.TB, w *httptest.ResponseRecorder, body string) {
 	t.Helper()
 	if w.Body.String() != body || w.Header().Get("Idempotent-Replayed") != "" {
 		t.Fatalf("got %d %v %q, want a fresh %q", w.Code, w.Header(), w.Body, body)
 	}
 }
 
-func onceWantReplay(t testing.TB, w *httptest.ResponseRecorder, body string) {
+func wantReplay(t testing.TB, w *httptest.ResponseRecorder, body string) {
 	t.Helper()
 	if w.Body.String() != body || w.Header().Get("Idempotent-Replayed") != "true" {
 		t.Fatalf("got %d %v %q, want a replay of %q", w.Code, w.Header(), w.Body, body)
 	}
 }
 
-func onceWantProblem(t testing.TB, w *httptest.ResponseRecorder, status int, name string) {
+func wantProblem(t testing.TB, w *httptest.ResponseRecorder, status int, name string) {
 	t.Helper()
 	var problem struct {
 		Type, Title string
@@ -109,17 +109,17 @@ func onceWantProblem(t testing.TB, w *httptest.ResponseRecorder, status int, nam
 	}
 }
 
-// onceServer is a real server and a client that speak one version of HTTP.
-type onceServer struct {
+// protocolServer is a real server and a client that speak one version of HTTP.
+type protocolServer struct {
 	*httptest.Server
 	http2 bool
 }
 
-// onceEachProtocol runs test over HTTP/1.1 and HTTP/2.
-func onceEachProtocol(t *testing.T, test func(t *testing.T, start func(http.Handler) onceServer)) {
+// eachProtocol runs test over HTTP/1.1 and HTTP/2.
+func eachProtocol(t *testing.T, test func(t *testing.T, start func(http.Handler) protocolServer)) {
 	for name, http2 := range map[string]bool{"HTTP1": false, "HTTP2": true} {
 		t.Run(name, func(t *testing.T) {
-			test(t, func(handler http.Handler) onceServer {
+			test(t, func(handler http.Handler) protocolServer {
 				var protocols http.Protocols
 				protocols.SetHTTP1(!http2)
 				protocols.SetUnencryptedHTTP2(http2)
@@ -132,14 +132,14 @@ func onceEachProtocol(t *testing.T, test func(t *testing.T, start func(http.Hand
 				transport.Protocols = &protocols
 				transport.DisableCompression = true
 				server.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-				return onceServer{server, http2}
+				return protocolServer{server, http2}
 			})
 		})
 	}
 }
 
 // request returns a keyed POST that the transport cannot resend by itself.
-func (s onceServer) request(t testing.TB, body io.Reader) *http.Request {
+func (s protocolServer) request(t testing.TB, body io.Reader) *http.Request {
 	t.Helper()
 	r, err := http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL+"/pay", body)
 	if err != nil {
@@ -151,7 +151,7 @@ func (s onceServer) request(t testing.TB, body io.Reader) *http.Request {
 }
 
 // settled repeats the keyed request until it is no longer in progress.
-func (s onceServer) settled(t testing.TB, body string) *httptest.ResponseRecorder {
+func (s protocolServer) settled(t testing.TB, body string) *httptest.ResponseRecorder {
 	t.Helper()
 	var w *httptest.ResponseRecorder
 	servertest.Eventually(t, "the first request has ended", func() bool {
@@ -161,7 +161,7 @@ func (s onceServer) settled(t testing.TB, body string) *httptest.ResponseRecorde
 	return w
 }
 
-func (s onceServer) fetch(t testing.TB, r *http.Request) *httptest.ResponseRecorder {
+func (s protocolServer) fetch(t testing.TB, r *http.Request) *httptest.ResponseRecorder {
 	t.Helper()
 	response, err := s.Client().Do(r)
 	if err != nil {
