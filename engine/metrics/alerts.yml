@@ -1,0 +1,43 @@
+groups:
+  - name: onceward
+    rules:
+      - alert: OncewardRefusalRateHigh
+        expr: |
+          sum by (job) (rate(onceward_validations_total{outcome!="accepted"}[5m]))
+            / sum by (job) (rate(onceward_validations_total[5m])) > 0.05
+          and sum by (job) (rate(onceward_validations_total[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: Over 5% of validations are refused.}
+      - alert: OncewardHTTPRefusalRateHigh
+        expr: |
+          sum by (job, guard) (rate(onceward_http_requests_total{action=~"refused|reported"}[5m]))
+            / sum by (job, guard) (rate(onceward_http_requests_total[5m])) > 0.05
+          and sum by (job, guard) (rate(onceward_http_requests_total[5m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Middleware refuses, or would refuse, over 5% of requests."}
+      - alert: OncewardFenceRaised
+        expr: time() - max by (job) (onceward_last_fence_timestamp_seconds) < 600
+        labels: {severity: warning}
+        annotations: {summary: The store lost data in the last ten minutes.}
+      - alert: OncewardStillFenced
+        expr: sum by (job) (rate(onceward_validations_total{outcome="fenced"}[2m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations: {summary: Requests have been fenced for ten minutes.}
+      - alert: OncewardStoreUnavailable
+        expr: |
+          sum by (job) (rate(onceward_validations_total{outcome="unavailable"}[2m]))
+            / sum by (job) (rate(onceward_validations_total[2m])) > 0.01
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: The store is down or full.}
+      - alert: OncewardFailingOpen
+        expr: sum by (job) (increase(onceward_http_requests_total{action="failed_open"}[5m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: Requests are passing with no check for replay.}
+      - alert: OncewardKeysEvicted
+        expr: max by (job) (increase(onceward_store_evicted_total[10m])) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Redis is evicting keys, which may be live nonces."}

@@ -1,0 +1,122 @@
+package metrics_test
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+
+	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/engine/idempotency"
+	"github.com/onceward/onceward/engine/metrics"
+	"github.com/onceward/onceward/internal/servers/servertest"
+	"github.com/onceward/onceward/tiers"
+	"github.com/onceward/onceward/tiers/memstore"
+	"github.com/onceward/onceward/tiers/redisstore"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+// watch returns an engine and a function that scrapes its metrics.
+func watch(t *testing.T, store tiers.Store, options ...metrics.Option) (*engine.Engine, *metrics.Collector, func() string) {
+	t.Helper()
+	collector, err := metrics.New(options...)
+	servertest.Require(t, err)
+	eng, err := engine.New(engine.WithStore(store), engine.WithObserver(collector.Observe), engine.WithLogger(quiet))
+	collector.Watch(servertest.Own(t, eng, err))
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(collector)
+	return eng, collector, func() string {
+		page := httptest.NewRecorder()
+		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/", nil))
+		return page.Body.String()
+	}
+}
+
+func newMemory(t *testing.T) *memstore.Store {
+	store, err := memstore.New()
+	return servertest.Own(t, store, err)
+}
+
+func send(eng *engine.Engine, tenant string) {
+	_ = eng.Validate(context.Background(), engine.Request{Tenant: tenant, Nonce: "0123456789abcdef", Timestamp: time.Now()})
+}
+
+func TestOutcomesTiersAndFencesAreReported(t *testing.T) {
+	server := servertest.Redis(t)
+	store, err := redisstore.Open(t.Context(), server.URL(), redisstore.WithLogger(quiet), redisstore.WithTimeout(30*time.Second))
+	eng, collector, scrape := watch(t, servertest.Own(t, store, err))
+	keeper, err := idempotency.New(store)
+	collector.WatchKeeper(servertest.Own(t, keeper, err))
+	for range 3 {
+		send(eng, "")
+		_, err := keeper.Do(t.Context(), idempotency.Request{Scope: "s", Key: "k"}, func(context.Context) ([]byte, error) { return nil, nil })
+		servertest.Require(t, err)
+	}
+	_, err = server.Do(t.Context(), "FLUSHALL")
+	servertest.Require(t, err)
+	servertest.Eventually(t, "a fence is counted", func() bool { return strings.Contains(scrape(), "onceward_fences_total 1\n") })
+
+	page := scrape()
+	for _, line := range []string{
+		`validations_total{outcome="accepted"} 1`, `validations_total{outcome="replay"} 2`, `validations_total{outcome="stale"} 0`,
+		`tier_answers_total{tier="local"} 2`, `store_duration_seconds_count 1`, `validation_duration_seconds_count 3`,
+		`idempotency_calls_total{outcome="ran"} 1`, `idempotency_calls_total{outcome="replayed"} 2`, `store_expired_total 0`,
+	} {
+		if !strings.Contains(page, "onceward_"+line+"\n") {
+			t.Errorf("the page lacks %s", line)
+		}
+	}
+	if problems, err := testutil.CollectAndLint(collector); len(problems) > 0 || err != nil {
+		t.Error(problems, err)
+	}
+}
+
+func TestRequestsCannotAddSeries(t *testing.T) {
+	eng, _, scrape := watch(t, newMemory(t), metrics.WithTenants("bank"), metrics.WithLabels(map[string]string{"site": "east"}))
+	lines := strings.Count(scrape(), "\n")
+	send(eng, "bank")
+	for n := range 1000 {
+		send(eng, strconv.Itoa(n))
+	}
+	page := scrape()
+	if strings.Count(page, "\n") != lines || !strings.Contains(page, `{outcome="accepted",site="east",tenant="(other)"} 1000`) ||
+		!strings.Contains(page, `{outcome="accepted",site="east",tenant="bank"} 1`) {
+		t.Errorf("a page of %d lines became\n%s", lines, page)
+	}
+}
+
+func TestAlertRulesNameRealMetrics(t *testing.T) {
+	rules, err := os.ReadFile("alerts.yml")
+	servertest.Require(t, err)
+	_, _, scrape := watch(t, newMemory(t))
+	page, names := scrape(), regexp.MustCompile(`onceward_\w+`).FindAllString(string(rules), -1)
+	for _, name := range names {
+		if !strings.Contains(page, "# TYPE "+name+" ") {
+			t.Errorf("a rule names %s, which is not reported", name)
+		}
+	}
+	if len(names) == 0 {
+		t.Error("the rules name no metric")
+	}
+}
+
+func TestABadOptionIsNamed(t *testing.T) {
+	for want, option := range map[string]metrics.Option{
+		"WithLabels": metrics.WithLabels(map[string]string{"tier": "x"}), "WithTenants": metrics.WithTenants("\xff"), "nil": nil,
+	} {
+		if _, err := metrics.New(option); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want a mention of %q", err, want)
+		}
+	}
+}
