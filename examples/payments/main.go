@@ -1,0 +1,97 @@
+// Payments starts a small payment service on loopback, and walks a client through a
+// payment, a replay, a retry and a double click.
+//
+//	go run ./examples/payments                               # on a temporary SQLite file
+//	go run ./examples/payments -redis redis://127.0.0.1:6379
+//
+// The service is in service.go and the client in client.go.
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"flag"
+	"fmt"
+	"io"
+	"net/http/httptest"
+	"os"
+	"os/signal"
+	"path/filepath"
+
+	_ "modernc.org/sqlite"
+
+	"github.com/onceward/onceward/engine/signature"
+	"github.com/onceward/onceward/tiers"
+	"github.com/onceward/onceward/tiers/redisstore"
+	"github.com/onceward/onceward/tiers/sqlstore"
+)
+
+func main() {
+	redisURL := flag.String("redis", "", "use the Redis at this `URL` in place of SQLite")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintln(os.Stderr, "payments: it takes no arguments; give a Redis URL with -redis")
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	err := run(ctx, os.Stdout, *redisURL)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "payments:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, out io.Writer, redisURL string) error {
+	if redisURL != "" {
+		store, err := redisstore.Open(ctx, redisURL, redisstore.WithNamespace("payments-example"))
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		return demonstrate(ctx, out, "Redis", store)
+	}
+
+	directory, err := os.MkdirTemp("", "payments")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(directory)
+	const settings = "?_pragma=journal_mode(WAL)&_pragma=busy_timeout(5000)&_txlock=immediate"
+	db, err := sql.Open("sqlite", filepath.Join(directory, "onceward.db")+settings)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	store, err := sqlstore.Open(ctx, db, sqlstore.SQLite)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	return demonstrate(ctx, out, "SQLite", store)
+}
+
+func demonstrate(ctx context.Context, out io.Writer, storeName string, store tiers.Store) error {
+	// Each run is a new client, so it never meets the keys that an earlier run left in Redis.
+	key := signature.Key{ID: "key-1", Client: "shop-" + rand.Text(), Secret: []byte(rand.Text() + rand.Text())}
+	service, err := newService(store, key)
+	if err != nil {
+		return err
+	}
+	defer service.Close()
+	server := httptest.NewServer(service)
+	defer server.Close()
+	fmt.Fprintf(out, "The service runs on %s at %s.\n", storeName, server.URL)
+
+	shop, err := newClient(out, server.URL, server.Client().Transport, key)
+	if err != nil {
+		return err
+	}
+	if err := shop.walkThrough(ctx); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "\nThe service was sent %d requests, and made %d payments: %v.\n",
+		shop.network.sent.Load(), len(service.Payments()), service.Payments())
+	return nil
+}
