@@ -20,16 +20,29 @@ func runContract(t *testing.T, url string, options ...redisstore.Option) {
 	})
 }
 
-// leastUser creates the user that the operations page describes, and returns a URL for it.
-func leastUser(t *testing.T, server *servers.Redis) string {
+// grantLeast creates the user that the operations page describes, with the
+// additions that the page names for each use.
+func grantLeast(t *testing.T, server *servers.Redis, uses ...string) {
 	page, err := os.ReadFile("../../docs/operations.md")
 	must(t, err)
-	command := strings.Fields(regexp.MustCompile("ACL SETUSER onceward [^`]*").FindString(string(page)))
-	if len(command) == 0 {
-		t.Fatal("the operations page shows no ACL SETUSER")
+	find := func(pattern string) []string {
+		match := regexp.MustCompile(pattern).FindStringSubmatch(squeeze(string(page)))
+		if match == nil {
+			t.Fatalf("the operations page has nothing like %s", pattern)
+		}
+		return strings.Fields(match[1])
+	}
+	command := find("(ACL SETUSER onceward [^`]*)")
+	for _, use := range uses {
+		command = append(command, find("`([^`]*)` "+use)...)
 	}
 	do(t, server, command...)
-	return "redis://onceward:PASSWORD@" + server.Addr + "/1"
+}
+
+func squeeze(text string) string { return strings.Join(strings.Fields(text), " ") }
+
+func asLeastUser(url string) string {
+	return strings.Replace(url, "://", "://onceward:PASSWORD@", 1)
 }
 
 func TestContract(t *testing.T) {
@@ -41,14 +54,22 @@ func TestContract(t *testing.T) {
 	}
 	t.Run("cluster", func(t *testing.T) {
 		t.Parallel()
-		runContract(t, servertest.Cluster(t, servers.Redis8, servers.ClusterShape{Primaries: 3}).URL())
+		cluster := servertest.Cluster(t, servers.Redis8, servers.ClusterShape{Primaries: 3})
+		for _, shard := range cluster.Shards {
+			grantLeast(t, shard.Primary, "on Cluster", "on Redis 8.4")
+		}
+		runContract(t, asLeastUser(cluster.URL()))
 	})
 	t.Run("sentinel with acknowledgements", func(t *testing.T) {
 		t.Parallel()
-		runContract(t, servertest.Sentinel(t, servers.DefaultRedis).URL(), redisstore.WithReplicaAcks(1))
+		group := servertest.Sentinel(t, servers.DefaultRedis)
+		grantLeast(t, group.Primary, "under Sentinel", "for acknowledgements")
+		runContract(t, asLeastUser(group.URL()), redisstore.WithReplicaAcks(1))
 	})
 	t.Run("least ACL", func(t *testing.T) {
 		t.Parallel()
-		runContract(t, leastUser(t, servertest.RedisFlavour(t, servers.Redis8)))
+		server := servertest.RedisFlavour(t, servers.Redis8)
+		grantLeast(t, server)
+		runContract(t, asLeastUser(server.URL())+"/1")
 	})
 }

@@ -151,3 +151,37 @@ func TestUnreadableMarkerIsAClearError(t *testing.T) {
 		}
 	}
 }
+
+// The watch would notice too, but only after a claim like these had won.
+func TestEveryKindOfBatchChecksForALoss(t *testing.T) {
+	t.Parallel()
+	packed := fresh()
+	packed.PerTimestamp = true
+	batches := map[string][]tiers.Claim{"lone": {fresh()}, "pair": {fresh(), fresh()}, "packed": {packed}}
+	losses := map[string]func(*testing.T, *servers.Redis){
+		"flush": func(t *testing.T, r *servers.Redis) { do(t, r, "FLUSHALL") },
+		"promotion that keeps the marker and the connection": func(t *testing.T, r *servers.Redis) {
+			silent := servertest.Proxy(t, r.Addr)
+			silent.Blackhole()
+			host, port, _ := strings.Cut(strings.TrimPrefix(silent.URL(), "redis://"), ":")
+			do(t, r, "REPLICAOF", host, port)
+			do(t, r, "REPLICAOF", "NO", "ONE")
+		},
+	}
+	for kind, claims := range batches {
+		for name, lose := range losses {
+			t.Run(kind+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				server := servertest.RedisFlavour(t, servers.Redis8)
+				store := open(t, server.URL())
+				lose(t, server)
+				results, errs := store.ClaimBatch(t.Context(), claims)
+				for i, result := range results {
+					if result.Outcome != tiers.Fenced {
+						t.Errorf("claim %d: got %v, %v; want fenced", i, result.Outcome, errs[i])
+					}
+				}
+			})
+		}
+	}
+}

@@ -37,6 +37,21 @@ func (l *link) run(ctx context.Context, c call) (rueidis.RedisMessage, error) {
 	})
 }
 
+// keepsTogether reports whether pipeline may serve for a write. A cluster can
+// redirect one command of several, and acknowledgements need write.
+func (l *link) keepsTogether() bool {
+	return l.replicaAcks == 0 && l.client.Mode() != rueidis.ClientModeCluster
+}
+
+// pipeline runs commands in order on one connection.
+func (l *link) pipeline(ctx context.Context, commands rueidis.Commands) []rueidis.RedisResult {
+	if l.direct.Add(1) > maxDirect {
+		commands[0] = commands[0].ToPipe()
+	}
+	defer l.direct.Add(-1)
+	return l.client.DoMulti(ctx, commands...)
+}
+
 // write runs a script, and waits for replicas if the store asks for that.
 func (l *link) write(ctx context.Context, c call) (rueidis.RedisMessage, error) {
 	if l.replicaAcks == 0 {
