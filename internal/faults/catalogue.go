@@ -41,12 +41,20 @@ var catalogue = []fault{
 		description: "The primary is killed, and a lagging replica takes over its address.",
 	},
 	{
-		name: "sentinel-failover", script: sentinelFailover, losesData: true,
+		name: "sentinel-failover", script: killed.underSentinel, losesData: true,
 		description: "The primary is killed, and Sentinel promotes a lagging replica.",
 	},
 	{
-		name: "cluster-failover", script: clusterFailover, losesData: true,
+		name: "sentinel-silent-primary", script: silent.underSentinel, losesData: true,
+		description: "The primary falls silent with its connections open, and Sentinel promotes a lagging replica.",
+	},
+	{
+		name: "cluster-failover", script: killed.inCluster, losesData: true,
 		description: "One of three primaries is killed, and the cluster elects its lagging replica.",
+	},
+	{
+		name: "cluster-silent-primary", script: silent.inCluster, losesData: true,
+		description: "One of three primaries falls silent with its connections open, and the cluster elects its lagging replica.",
 	},
 	{
 		name: "resharding", script: resharding,

@@ -34,10 +34,7 @@ func sendWave(ctx context.Context, g gate) *wave {
 // The store's timeout is far longer than the test's patience, so a request that
 // waited behind the broken shard would fail the test.
 func TestABrokenShardDoesNotStallTheOthers(t *testing.T) {
-	for name, breakShard := range map[string]func(*servers.Redis) step{
-		"killed": func(shard *servers.Redis) step { return do(shard.Kill) },
-		"frozen": func(shard *servers.Redis) step { return try(shard.Freeze) },
-	} {
+	for name, breakShard := range map[string]func(*servers.Redis) step{"killed": killed.of, "frozen": silent.of} {
 		t.Run(name, func(t *testing.T) {
 			inBothLayouts(t, func(t *testing.T, packed bool) {
 				c := servertest.Cluster(t, servers.DefaultRedis, servers.ClusterShape{Primaries: 3})

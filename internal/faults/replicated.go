@@ -97,7 +97,19 @@ func cutOffPrimary(ctx context.Context, t *trial) error {
 	)
 }
 
-func sentinelFailover(ctx context.Context, t *trial) error {
+// demise is a way for a primary to fail. A killed process closes its connections,
+// but a frozen one, like a lost machine, leaves its clients waiting.
+type demise struct {
+	label string
+	of    func(*servers.Redis) step
+}
+
+var (
+	killed = demise{"primary killed", func(primary *servers.Redis) step { return do(primary.Kill) }}
+	silent = demise{"primary frozen", func(primary *servers.Redis) step { return try(primary.Freeze) }}
+)
+
+func (d demise) underSentinel(ctx context.Context, t *trial) error {
 	s, err := servers.StartSentinel(ctx, t.config.Flavour)
 	if _, err := own(t, s, err); err != nil {
 		return err
@@ -107,7 +119,7 @@ func sentinelFailover(ctx context.Context, t *trial) error {
 	}
 	return play(ctx,
 		catchUp(s.Replica, s.Primary), lag(s.Replica, s.Primary), t.note("replica lags"), t.acceptMore,
-		t.strike("primary killed"), s.Failover, t.restore("replica promoted"),
+		t.strike(d.label), d.of(s.Primary), s.AwaitFailover, t.restore("replica promoted"),
 	)
 }
 
@@ -119,7 +131,7 @@ func (t *trial) beginOnCluster(ctx context.Context, replicated int) (*servers.Cl
 	return c, t.begin(ctx, c.Shards[0].Primary, c.URL())
 }
 
-func clusterFailover(ctx context.Context, t *trial) error {
+func (d demise) inCluster(ctx context.Context, t *trial) error {
 	c, err := t.beginOnCluster(ctx, 1)
 	if err != nil {
 		return err
@@ -127,7 +139,7 @@ func clusterFailover(ctx context.Context, t *trial) error {
 	shard := c.Shards[0]
 	return play(ctx,
 		catchUp(shard.Replica, shard.Primary), lag(shard.Replica, shard.Primary), t.note("replica lags"), t.acceptMore,
-		t.strike("primary killed"), try(func() error { return c.Failover(ctx, 0) }), t.restore("replica elected"),
+		t.strike(d.label), d.of(shard.Primary), try(func() error { return c.AwaitFailover(ctx, 0) }), t.restore("replica elected"),
 	)
 }
 
