@@ -9,11 +9,6 @@ import (
 	"github.com/onceward/onceward/tiers/memstore"
 )
 
-const (
-	defaultBloomKeys    = 1_000_000
-	defaultLocalEntries = 250_000
-)
-
 // choice is what the options said about a tier.
 type choice uint8
 
@@ -99,7 +94,7 @@ func WithExpectedRate(perSecond int) Option {
 
 // size fills in the sizes that no option gave.
 func (c *config) size() error {
-	keys, entries := defaultBloomKeys, defaultLocalEntries
+	keys, entries := sizing.DefaultBloomKeys, sizing.DefaultLocalEntries
 	c.memoryCapacity = memstore.DefaultCapacity
 	if c.expectedRate > 0 {
 		plan, err := sizing.For(sizing.Load{

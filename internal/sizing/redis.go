@@ -1,10 +1,16 @@
 package sizing
 
-// Bytes of used_memory for each nonce on Redis 7.0, in a namespace of eight letters.
+import "time"
+
+// What each nonce costs Redis 7.0, in a namespace of eight letters. The times are
+// for steady traffic, expiry included, on the machine of docs/benchmarks.md.
 const (
-	keyBytes    = 130
-	packedBytes = 78
+	keyBytes, keyCPU       = 130, 4 * time.Microsecond
+	packedBytes, packedCPU = 78, 2 * time.Microsecond
 )
+
+// CachedReadBytes is the default limit of a connection's client-side cache.
+const CachedReadBytes = 128 << 20
 
 // Redis sizes the server, if that is the store.
 type Redis struct {
@@ -16,13 +22,16 @@ type Redis struct {
 	// The reads follow false positives of the Bloom filter.
 	ClaimsPerSecond int
 	ReadsPerSecond  float64
+
+	// Cores is the CPU that the claims take. One primary has about one core.
+	Cores float64
 }
 
 func planRedis(load Load, plan Plan) Redis {
-	redis := Redis{BytesPerNonce: keyBytes, ClaimsPerSecond: load.Rate, ReadsPerSecond: plan.Bloom.FalsePositivesPerSecond}
+	redis, cpu := Redis{BytesPerNonce: keyBytes, ClaimsPerSecond: load.Rate, ReadsPerSecond: plan.Bloom.FalsePositivesPerSecond}, keyCPU
 	if load.PerTimestamp {
-		redis.BytesPerNonce, redis.ReadsPerSecond = packedBytes, 0
+		redis.BytesPerNonce, redis.ReadsPerSecond, cpu = packedBytes, 0, packedCPU
 	}
-	redis.Bytes = plan.LiveNonces * int64(redis.BytesPerNonce)
+	redis.Bytes, redis.Cores = plan.LiveNonces*int64(redis.BytesPerNonce), cpu.Seconds()*float64(load.Rate)
 	return redis
 }

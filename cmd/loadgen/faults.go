@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/onceward/onceward/internal/faults"
+	"github.com/onceward/onceward/internal/report"
+	"github.com/onceward/onceward/internal/workload"
+)
+
+var faultFlags = []string{"fault", "redis", "packed", "engines", "rate", "lead", "json", "report"}
+
+type faultResults struct {
+	Faults []faults.Result `json:"faults"`
+}
+
+func (c command) faults(ctx context.Context, s settings, flags *flag.FlagSet) error {
+	if s.fault == "list" {
+		for _, name := range faults.Names() {
+			fmt.Fprintf(c.stdout, "%-24s %s\n", name, faults.Describe(name))
+		}
+		return nil
+	}
+	names, err := chooseFaults(s, flags)
+	if err != nil {
+		return usageError{err}
+	}
+	out, err := openOutput(c.stdout, s.json, s.report)
+	if err != nil {
+		return err
+	}
+	defer out.close()
+
+	config := faults.Config{Flavour: s.Flavour, Packed: s.Packed, Rate: s.Rate, Lead: s.Lead}
+	if given(flags, "engines") {
+		config.Engines = s.Engines
+	}
+	config.OnEvent = func(e faults.Event) { fmt.Fprintf(c.stderr, "%5.1f s  %s\n", e.At.Seconds(), e.Label) }
+	var results []faults.Result
+	for _, name := range names {
+		fmt.Fprintf(c.stderr, "Running %s.\n", name)
+		result, runErr := faults.Run(ctx, name, config)
+		if runErr != nil {
+			err = errors.Join(err, runErr)
+			break
+		}
+		if results = append(results, result); !result.Passed() {
+			err = errors.Join(err, fmt.Errorf("%s missed a target", name))
+		}
+	}
+	if len(results) == 0 {
+		return err
+	}
+	return errors.Join(write(out, faultResults{results}, report.ForFaults(results)), err)
+}
+
+func chooseFaults(s settings, flags *flag.FlagSet) (names []string, err error) {
+	flags.Visit(func(f *flag.Flag) {
+		if harmless := f.Name == "store" && s.Store == workload.Redis; !harmless && !slices.Contains(faultFlags, f.Name) {
+			err = fmt.Errorf("-%s does not apply to -fault, which starts its own servers and takes -%s", f.Name, strings.Join(faultFlags[1:], ", -"))
+		}
+	})
+	switch {
+	case s.fault == "all":
+		return faults.Names(), err
+	case faults.Describe(s.fault) == "":
+		return nil, fmt.Errorf("-fault is %q; use all, list or one of %s", s.fault, join(faults.Names()))
+	default:
+		return []string{s.fault}, err
+	}
+}

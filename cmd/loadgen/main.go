@@ -1,0 +1,107 @@
+// Loadgen puts Onceward under load, and checks every answer against its own
+// account of what it sent.
+//
+//	loadgen                              ten seconds through every tier
+//	loadgen -rate 100000 -duration 60s   an open loop
+//	loadgen -fault flush                 a fault, beside plain SET NX
+//	loadgen plan -rate 100000 -window 5m the size of each layer
+//
+// It exits with 1 after a wrong answer or a failure, and 2 after bad usage.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/onceward/onceward/internal/report"
+	"github.com/onceward/onceward/internal/workload"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C ends the process at once
+	os.Exit(command{os.Stdout, os.Stderr, workload.Defaults()}.run(ctx, os.Args[1:]))
+}
+
+// command is one invocation. Only results go to stdout.
+type command struct {
+	stdout, stderr io.Writer
+	config         workload.Config
+}
+
+// usageError is a fault in the command line.
+type usageError struct{ error }
+
+func (c command) run(ctx context.Context, args []string) (exitCode int) {
+	var err error
+	if len(args) > 0 && strings.EqualFold(args[0], "plan") {
+		err = c.plan(args[1:])
+	} else {
+		err = c.load(ctx, args)
+	}
+	var usage usageError
+	switch {
+	case err == nil:
+		return 0
+	case !errors.As(err, &usage):
+		fmt.Fprintln(c.stderr, "loadgen:", err)
+		return 1
+	case errors.Is(usage.error, flag.ErrHelp):
+		return 0
+	default:
+		fmt.Fprintf(c.stderr, "loadgen: %v\nSee loadgen -help.\n", err)
+		return 2
+	}
+}
+
+func (c command) load(ctx context.Context, args []string) error {
+	s := settings{Config: c.config}
+	flags := s.flags()
+	if err := c.parse(flags, args); err != nil {
+		return err
+	}
+	if err := s.complete(flags); err != nil {
+		return usageError{err}
+	}
+	if s.fault != "" {
+		return c.faults(ctx, s, flags)
+	}
+	out, err := openOutput(c.stdout, s.json, s.report)
+	if err != nil {
+		return err
+	}
+	defer out.close()
+
+	progress := newProgress(c.stderr)
+	s.OnStatus, s.OnSecond, s.Logger = progress.status, progress.second, progress.logger()
+	result, err := workload.Run(ctx, s.Config)
+	progress.clear()
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(out, result, report.ForRun(result)), result.Err())
+}
+
+func (c command) parse(flags *flag.FlagSet, args []string) error {
+	flags.SetOutput(io.Discard)
+	err := flags.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintf(c.stdout, "Usage: %s\n\n", flags.Name())
+		flags.SetOutput(c.stdout)
+		flags.PrintDefaults()
+	}
+	if err == nil && flags.NArg() > 0 {
+		err = fmt.Errorf("%q is not a flag; the only subcommand is plan, and a switch is turned off as -bloom=false", flags.Arg(0))
+	}
+	if err != nil {
+		return usageError{err}
+	}
+	return nil
+}

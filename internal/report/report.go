@@ -1,0 +1,65 @@
+// Package report lays out the load generator's results, once, for a terminal and
+// for a self-contained web page.
+package report
+
+import (
+	_ "embed"
+	"fmt"
+	"html/template"
+	"io"
+	"strings"
+	"text/tabwriter"
+)
+
+// Report is a laid-out result. Make one with [ForRun], [ForFaults] or [ForPlan].
+type Report struct {
+	Title, Subtitle string
+	Sections        []section
+}
+
+// section shows its charts and shares on the page only.
+type section struct {
+	Title  string
+	Header []string
+	Rows   [][]string
+	Lines  []string
+	Shares []slice
+	Charts []chart
+}
+
+// slice is a part of a whole, drawn as a bar.
+type slice struct {
+	Name, Label string
+	Percent     float64
+}
+
+func (s *section) row(cells ...string) { s.Rows = append(s.Rows, cells) }
+
+// WriteText writes the report for a terminal.
+func (r Report) WriteText(w io.Writer) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(table, "%s\n%s\n", r.Title, r.Subtitle)
+	for _, s := range r.Sections {
+		if len(s.Rows)+len(s.Lines) == 0 {
+			continue
+		}
+		fmt.Fprintf(table, "\n%s\n", s.Title)
+		for _, row := range append([][]string{s.Header}, s.Rows...) {
+			if row != nil {
+				fmt.Fprintf(table, "  %s\n", strings.Join(row, "\t"))
+			}
+		}
+		for _, line := range s.Lines {
+			fmt.Fprintf(table, "  %s\n", line)
+		}
+	}
+	return table.Flush()
+}
+
+//go:embed page.html.tmpl
+var pageSource string
+
+var page = template.Must(template.New("page").Parse(pageSource))
+
+// WriteHTML writes the report as one page, with no script and nothing to fetch.
+func (r Report) WriteHTML(w io.Writer) error { return page.Execute(w, r) }
