@@ -73,7 +73,7 @@ func TestStripeWithChosenKeys(t *testing.T) {
 	if err == nil || !strings.Contains(err.Error(), "idempotency-key-reused") {
 		t.Errorf("another amount gave %v", err)
 	}
-	service.expect(t, 4, 2)
+	service.expect(t, 6, 2) // stripe-go retries twice any error that is not in its own format
 }
 
 func TestStripeWaitsOutARequestInProgress(t *testing.T) {
@@ -114,11 +114,13 @@ func TestStripeGetsTheStoredServerError(t *testing.T) {
 	service := startLossyService(t, func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, `{"error":{"type":"api_error","message":"the bank timed out"}}`, http.StatusInternalServerError)
 	})
-	_, err := stripeClient(service, "account-a").V1PaymentIntents.Create(t.Context(), intentParams(10, ""))
-	if failure, ok := errors.AsType[*stripe.Error](err); !ok || failure.Msg != "the bank timed out" {
-		t.Errorf("got %v", err)
+	for range 2 {
+		_, err := stripeClient(service, "account-a").V1PaymentIntents.Create(t.Context(), intentParams(10, "order-1"))
+		if failure, ok := errors.AsType[*stripe.Error](err); !ok || failure.Msg != "the bank timed out" {
+			t.Errorf("got %v", err)
+		}
 	}
-	service.expect(t, 3, 1)
+	service.expect(t, 2, 1)
 }
 
 func TestStripeUploadsAFileOnce(t *testing.T) {

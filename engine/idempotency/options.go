@@ -30,7 +30,7 @@ type config struct {
 }
 
 func newConfig(options []Option) (config, error) {
-	c := config{retention: defaultRetention, lease: defaultLease, logger: slog.New(slog.DiscardHandler)}
+	c := config{retention: defaultRetention, lease: defaultLease, logger: slog.Default()}
 	for _, option := range options {
 		if option == nil {
 			return c, errors.New("idempotency: an option is nil; leave it out")
@@ -107,11 +107,11 @@ func WithReconcile(reconcile func(ctx context.Context, request Request) ([]byte,
 }
 
 // WithLogger reports lost leases and failed saves, naming a key only by its
-// digest. The default is no logging.
+// digest. The default is slog.Default.
 func WithLogger(logger *slog.Logger) Option {
 	return func(c *config) error {
 		if logger == nil {
-			return errors.New("WithLogger: the logger is nil; give one or leave the option out")
+			return errors.New("WithLogger: the logger is nil; for silence pass slog.New(slog.DiscardHandler)")
 		}
 		c.logger = logger
 		return nil
