@@ -57,14 +57,19 @@ func engineGuard(name string, storeOptions []redisstore.Option, options ...engin
 	}}
 }
 
-// rueidisGuard has the library's default options. With acknowledged set, a WAIT follows each write.
+// connect keeps the library's default options.
+func connect(url string) (rueidis.Client, error) {
+	option, err := rueidis.ParseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	return rueidis.NewClient(option)
+}
+
+// rueidisGuard follows each write with a WAIT if acknowledged is set.
 func rueidisGuard(name string, acknowledged bool) guard {
 	return guard{name, func(_ context.Context, url string) (admit, func(), error) {
-		option, err := rueidis.ParseURL(url)
-		if err != nil {
-			return nil, nil, err
-		}
-		client, err := rueidis.NewClient(option)
+		client, err := connect(url)
 		if err != nil {
 			return nil, nil, err
 		}

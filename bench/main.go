@@ -14,6 +14,7 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"runtime/pprof"
 	"slices"
 	"strings"
 	"time"
@@ -36,6 +37,7 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 5, "turns that each contender gets")
 	flag.DurationVar(&b.duration, "duration", 2*time.Second, "length of one turn")
 	flag.BoolVar(&b.trial, "trial", false, "use tiny data sets, to check that a comparison runs")
+	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	flag.Usage = usage
 	flag.Parse()
 	if flag.NArg() == 0 {
@@ -43,12 +45,28 @@ func main() {
 		return
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := b.run(ctx, flag.Args())
+	err := profiled(*profile, func() error { return b.run(ctx, flag.Args()) })
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
+}
+
+func profiled(path string, run func() error) error {
+	if path == "" {
+		return run()
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := pprof.StartCPUProfile(file); err != nil {
+		return err
+	}
+	defer pprof.StopCPUProfile()
+	return run()
 }
 
 func usage() {
