@@ -9,8 +9,8 @@ const (
 	packedBytes, packedCPU = 78, 2 * time.Microsecond
 )
 
-// CachedReadBytes is the default limit of a connection's client-side cache.
-const CachedReadBytes = 128 << 20
+// CachedReadBytes is the limit that redisstore sets on the client-side cache, for each primary.
+const CachedReadBytes = 32 << 20
 
 // Redis sizes the server, if that is the store.
 type Redis struct {
