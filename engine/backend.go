@@ -31,6 +31,7 @@ type backend struct {
 	filter *bloom.Filter
 	cache  *local.Cache
 	reads  tiers.ClaimCache
+	flood  floodGauge
 
 	// ledger is nil where no window can change and no other engine can be heard.
 	ledger *ledger.Ledger

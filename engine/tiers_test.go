@@ -185,3 +185,17 @@ func TestAMemoryStoreNeedsNoTiersAndNoAllocation(t *testing.T) {
 		t.Errorf("a tier took part: %+v", s)
 	}
 }
+
+func TestAFloodSkipsTheFilterAndChangesNoAnswer(t *testing.T) {
+	e := newEngine(t, engine.WithBloom(100_000, 0.001), engine.WithLocalCache(100_000))
+	expect(t, e, fresh(0), nil)
+	for n := 1; n <= 200; n++ {
+		for range 100 {
+			expect(t, e, fresh(n-1), engine.ErrReplay)
+		}
+		expect(t, e, fresh(n), nil)
+	}
+	if s := e.Stats(); s.BloomHits > s.Replay/2 || s.BloomMisses+s.BloomFalsePositives != s.Accepted {
+		t.Errorf("the counts are %+v", s)
+	}
+}

@@ -95,17 +95,38 @@ func (e *Engine) screen(ctx context.Context, v *validation) {
 		}
 	}
 	v.own.backend = b
-	if b.filter != nil {
-		if !b.filter.TestAndAdd(v.key) {
-			// This proves nothing about other processes. It only skips the caches.
-			v.hint = neverSeen
-			return
-		}
-		v.hint = maybeSeen
-	}
-	if b.cache != nil && b.cache.Contains(v.key, v.arrived.Steady()) {
+	if v.knownLocally() {
 		v.tier = TierLocal
 		v.decide(OutcomeReplay)
+	}
+}
+
+func (v *validation) knownLocally() (known bool) {
+	b := v.own.backend
+	switch {
+	case b.cache == nil:
+		v.askFilter()
+		return false
+	case b.flood.flooded():
+		if known = b.cache.Contains(v.key, v.arrived.Steady()); !known {
+			v.askFilter()
+		}
+	default:
+		v.askFilter()
+		known = v.hint != neverSeen && b.cache.Contains(v.key, v.arrived.Steady())
+	}
+	b.flood.note(known)
+	return known
+}
+
+func (v *validation) askFilter() {
+	switch filter := v.own.filter; {
+	case filter == nil:
+	case filter.TestAndAdd(v.key):
+		v.hint = maybeSeen
+	default:
+		// This proves nothing about other processes. It only skips the caches.
+		v.hint = neverSeen
 	}
 }
 

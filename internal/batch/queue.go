@@ -106,9 +106,9 @@ func (q *Queue[In, Out]) Do(ctx context.Context, in In) (out Out, err error) {
 
 	switch {
 	case start && lone && ctx.Done() == nil:
-		if q.sendOldest() {
-			go q.run()
-		}
+		q.sendAtOnce()
+	case start && lone:
+		go q.sendAtOnce()
 	case start:
 		go q.run()
 	}
@@ -164,6 +164,13 @@ func (q *Queue[In, Out]) reserveSender() bool {
 	q.starting = true
 	q.senders.Add(1)
 	return true
+}
+
+// sendAtOnce does not wait for other callers to join, as run does.
+func (q *Queue[In, Out]) sendAtOnce() {
+	if q.sendOldest() {
+		go q.run()
+	}
 }
 
 func (q *Queue[In, Out]) run() {

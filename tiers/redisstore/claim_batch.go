@@ -23,12 +23,11 @@ type claimBatch struct {
 	results []tiers.Result
 }
 
-func (p *partition) sendClaims(ctx context.Context, claims []tiers.Claim, results []tiers.Result) (err error) {
-	if len(claims) == 1 && !claims[0].PerTimestamp && p.link.keepsTogether() {
-		if results[0].Outcome, err = p.sendLone(ctx, &claims[0]); err != nil || results[0].Outcome != 0 {
-			return err
-		}
+func (p *partition) sendClaims(ctx context.Context, claims []tiers.Claim, results []tiers.Result) error {
+	if decided, err := p.sendPlain(ctx, claims, results); decided || err != nil {
+		return err
 	}
+	clear(results)
 	for range maxAttempts {
 		b := claimBatch{keys: &p.keys, view: p.view.Load(), claims: claims, results: results}
 		if err := b.decide(ctx, p.link); !errors.Is(err, errStaleView) {

@@ -18,27 +18,44 @@ func (b claimBatch) keyCall(order []int) call {
 		c.script = claimMSetExScript
 	}
 
-	// Claims of much the same TTL share the longest, and so one command.
-	longestFirst := func(i, j int) int { return cmp.Compare(b.claims[j].TTL, b.claims[i].TTL) }
-	shares := func(longest time.Duration, i int) bool { return longest-b.claims[i].TTL <= b.claims[i].TTL/16 }
-	if !shares(b.claims[slices.MinFunc(order, longestFirst)].TTL, slices.MaxFunc(order, longestFirst)) {
-		slices.SortFunc(order, longestFirst)
+	if _, shared := b.longestTTL(order); !shared {
+		slices.SortFunc(order, func(i, j int) int { return cmp.Compare(b.claims[j].TTL, b.claims[i].TTL) })
 	}
 	for rest := order; len(rest) > 0; {
-		longest, count := b.claims[slices.MinFunc(rest, longestFirst)].TTL, 1
-		for count < len(rest) && shares(longest, rest[count]) {
+		longest, _ := b.longestTTL(rest)
+		count := 1
+		for count < len(rest) && mayShare(b.claims[rest[count]].TTL, longest) {
 			count++
 		}
 		c.args = append(c.args, strconv.Itoa(count), milliseconds(longest))
 		rest = rest[count:]
 	}
 
-	names := make(textBuffer, 0, len(order)*(len(b.keys.claim)+len(tiers.Key{})))
+	names := b.nameBuffer(len(order))
 	c.keys = append(make([]string, 0, 1+len(order)), b.keys.marker)
 	for _, i := range order {
-		c.keys = append(c.keys, names.add(append(append(names, b.keys.claim...), b.claims[i].Key[:]...)))
+		c.keys = append(c.keys, b.name(&names, i))
 	}
 	return c
+}
+
+// mayShare lets claims of much the same TTL take the longest, and so one command.
+func mayShare(ttl, longest time.Duration) bool { return longest-ttl <= ttl/16 }
+
+func (b claimBatch) longestTTL(order []int) (longest time.Duration, sharedByAll bool) {
+	shortest := tiers.MaxTTL
+	for _, i := range order {
+		shortest, longest = min(shortest, b.claims[i].TTL), max(longest, b.claims[i].TTL)
+	}
+	return longest, mayShare(shortest, longest)
+}
+
+func (b claimBatch) nameBuffer(claims int) textBuffer {
+	return make(textBuffer, 0, claims*(len(b.keys.claim)+len(tiers.Key{})))
+}
+
+func (b claimBatch) name(names *textBuffer, i int) string {
+	return names.add(append(append(*names, b.keys.claim...), b.claims[i].Key[:]...))
 }
 
 // packedCall files each claim in the set of its second and shard. It rearranges

@@ -35,6 +35,8 @@ type partition struct {
 	view   atomic.Pointer[view]
 	outage atomic.Pointer[error] // while set, operations fail at once
 
+	scripted atomic.Int32 // batches that are yet to pass up sendPlain
+
 	opened bool // the view has settled; only Open and then the watch touch it
 
 	turn      chan struct{} // held to replace the view or to touch confirmed

@@ -21,9 +21,20 @@ const (
 	maxScriptBytes = 4 << 20
 )
 
-// recordOp is one operation of records.lua.
+// verb is the letter by which records.lua knows an operation.
+type verb byte
+
+const (
+	verbCreate    verb = 'c'
+	verbIncrement verb = 'i'
+	verbSwap      verb = 's'
+	verbDelete    verb = 'd'
+	verbGet       verb = 'g'
+)
+
+// recordOp is one operation of records.lua. A record that it does not need is empty.
 type recordOp struct {
-	verb        string
+	verb        verb
 	key         tiers.Key
 	old, stored string
 	ttl         time.Duration
@@ -82,15 +93,23 @@ func (p *partition) recordsCall(ops []recordOp) call {
 	c := call{
 		script: recordsScript,
 		keys:   append(make([]string, 0, 1+len(ops)), p.keys.ack),
-		args:   append(make([]string, 0, 2+4*len(ops)), strconv.Itoa(maxScriptBytes), mustWrite),
+		args:   append(make([]string, 0, 3+3*len(ops)), strconv.Itoa(maxScriptBytes), mustWrite, ""),
 	}
 	text := make(textBuffer, 0, len(ops)*(len(p.keys.record)+len(tiers.Key{})+8))
+	verbs := make([]byte, 0, len(ops))
 	for i, size := 0, 0; i < len(ops) && size < maxScriptBytes; i++ {
 		op := &ops[i]
 		size += op.size()
 		c.keys = append(c.keys, text.add(append(append(text, p.keys.record...), op.key[:]...)))
-		c.args = append(c.args, op.verb, op.old, op.stored, text.add(strconv.AppendInt(text, ceilMilliseconds(op.ttl), 10)))
+		verbs = append(verbs, byte(op.verb))
+		if op.old != "" {
+			c.args = append(c.args, op.old)
+		}
+		if op.stored != "" {
+			c.args = append(c.args, op.stored, text.add(strconv.AppendInt(text, ceilMilliseconds(op.ttl), 10)))
+		}
 	}
+	c.args[2] = rueidis.BinaryString(verbs)
 	return c
 }
 

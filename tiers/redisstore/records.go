@@ -18,7 +18,7 @@ const (
 
 // Create implements [tiers.Records].
 func (s *Store) Create(ctx context.Context, key tiers.Key, value []byte, ttl time.Duration) (existing tiers.Record, created bool, err error) {
-	answer, err := s.writeRecord(ctx, recordOp{verb: "create", key: key, ttl: ttl}, value)
+	answer, err := s.writeRecord(ctx, recordOp{verb: verbCreate, key: key, ttl: ttl}, value)
 	if err != nil || answer.done {
 		return tiers.Record{}, answer.done, err
 	}
@@ -28,7 +28,7 @@ func (s *Store) Create(ctx context.Context, key tiers.Key, value []byte, ttl tim
 
 // Get implements [tiers.Records].
 func (s *Store) Get(ctx context.Context, key tiers.Key) (record tiers.Record, found bool, err error) {
-	answer, err := s.doRecord(ctx, recordOp{verb: "get", key: key})
+	answer, err := s.doRecord(ctx, recordOp{verb: verbGet, key: key})
 	if err != nil || !answer.shown {
 		return tiers.Record{}, false, err
 	}
@@ -38,17 +38,17 @@ func (s *Store) Get(ctx context.Context, key tiers.Key) (record tiers.Record, fo
 
 // CompareAndSwap implements [tiers.Records].
 func (s *Store) CompareAndSwap(ctx context.Context, key tiers.Key, old, value []byte, ttl time.Duration) (swapped bool, err error) {
-	return compared(s.writeRecord(ctx, recordOp{verb: "swap", key: key, old: comparand(old), ttl: ttl}, value))
+	return compared(s.writeRecord(ctx, recordOp{verb: verbSwap, key: key, old: comparand(old), ttl: ttl}, value))
 }
 
 // CompareAndDelete implements [tiers.Records].
 func (s *Store) CompareAndDelete(ctx context.Context, key tiers.Key, old []byte) (deleted bool, err error) {
-	return compared(s.doRecord(ctx, recordOp{verb: "delete", key: key, old: comparand(old)}))
+	return compared(s.doRecord(ctx, recordOp{verb: verbDelete, key: key, old: comparand(old)}))
 }
 
 // Increment implements [tiers.Records].
 func (s *Store) Increment(ctx context.Context, key tiers.Key, value []byte, ttl time.Duration) (tiers.Record, error) {
-	answer, err := s.writeRecord(ctx, recordOp{verb: "increment", key: key, ttl: ttl}, value)
+	answer, err := s.writeRecord(ctx, recordOp{verb: verbIncrement, key: key, ttl: ttl}, value)
 	if err != nil {
 		return tiers.Record{}, err
 	}
@@ -56,7 +56,9 @@ func (s *Store) Increment(ctx context.Context, key tiers.Key, value []byte, ttl 
 }
 
 // comparand copies no more of old than it takes to equal no record.
-func comparand(old []byte) string { return string(old[:min(len(old), tiers.MaxValueSize+1)]) }
+func comparand(old []byte) string {
+	return newRecordHeader + string(old[:min(len(old), tiers.MaxValueSize+1)])
+}
 
 // compared reads the answer to a comparison, which shows a record only if it is unreadable.
 func compared(answer recordAnswer, err error) (bool, error) {
