@@ -21,6 +21,7 @@ type bench struct {
 	rounds   int
 	duration time.Duration // of one contender's turn
 	trial    bool
+	chart    string // where the callers comparison draws itself, if anywhere
 }
 
 // size shrinks a data set for a trial.

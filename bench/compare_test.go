@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -41,7 +42,7 @@ func TestEveryComparisonRuns(t *testing.T) {
 	for name := range comparisons {
 		t.Run(name, func(t *testing.T) {
 			var out strings.Builder
-			b := &bench{out: &out, rounds: 1, duration: 30 * time.Millisecond, trial: true}
+			b := &bench{out: &out, rounds: 1, duration: 30 * time.Millisecond, trial: true, chart: filepath.Join(t.TempDir(), "chart.svg")}
 			servertest.Require(t, b.run(t.Context(), []string{name}))
 			if out.Len() == 0 {
 				t.Error("it printed nothing")

@@ -59,7 +59,7 @@ func (b *bench) growOnRedis(ctx context.Context, g guard) error {
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer s.Close()
 	admit, closeGuard, err := g.open(ctx, s.url)
 	if err != nil {
 		return err

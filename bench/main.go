@@ -37,6 +37,7 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 5, "turns that each contender gets")
 	flag.DurationVar(&b.duration, "duration", 2*time.Second, "length of one turn")
 	flag.BoolVar(&b.trial, "trial", false, "use tiny data sets, to check that a comparison runs")
+	flag.StringVar(&b.chart, "chart", "", "draw the callers comparison in this SVG file")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	flag.Usage = usage
 	flag.Parse()

@@ -3,9 +3,12 @@ package main
 import (
 	"context"
 	"fmt"
+	"os"
+	"strconv"
 	"time"
 
 	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/internal/report"
 	"github.com/onceward/onceward/internal/servers"
 	"github.com/onceward/onceward/tiers/redisstore"
 )
@@ -118,6 +121,8 @@ func acknowledgements(ctx context.Context, b *bench) error {
 }
 
 func callerScale(ctx context.Context, b *bench) error {
+	var steps []string
+	curves := []report.Curve{{Name: keyLayout.name}, {Name: rueidisSetNX.name}, {Name: packedLayout.name}}
 	for callers := 1; callers <= b.size(4096); callers *= 4 {
 		t, err := b.compareGuards(ctx, fmt.Sprint("Fresh nonces, callers: ", callers), defaultRedis, traffic{callers: callers}, rueidisSetNX, keyLayout, packedLayout)
 		if err != nil {
@@ -125,8 +130,19 @@ func callerScale(ctx context.Context, b *bench) error {
 		}
 		t.ratio(perSecond, keyLayout.name, rueidisSetNX.name, goal{})
 		t.ratio(perSecond, packedLayout.name, rueidisSetNX.name, goal{})
+		steps = append(steps, strconv.Itoa(callers))
+		for i := range curves {
+			curves[i].Values = append(curves[i].Values, t.median(curves[i].Name, perSecond))
+		}
 	}
-	return nil
+	if b.chart == "" {
+		return nil
+	}
+	drawing, err := report.SVG("Fresh nonces a second on Redis", "callers", steps, curves)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(b.chart, drawing, 0o644)
 }
 
 func clusterShards(ctx context.Context, b *bench) error {

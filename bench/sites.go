@@ -16,6 +16,8 @@ type site struct {
 	close     func() error
 }
 
+func (s site) Close() error { return s.close() }
+
 type startSite func(ctx context.Context) (site, error)
 
 func oneServer(flavour servers.Flavour) startSite {

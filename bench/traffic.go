@@ -38,7 +38,7 @@ func (b *bench) compareGuards(ctx context.Context, title string, start startSite
 			if err != nil {
 				return nil, err
 			}
-			defer s.close()
+			defer s.Close()
 			admit, closeGuard, err := g.open(ctx, s.url)
 			if err != nil {
 				return nil, err

@@ -33,7 +33,7 @@ func (e *Engine) claim(ctx context.Context, v *validation) {
 
 func (e *Engine) claimFor(v *validation) tiers.Claim {
 	widest := v.nextLeg().widest(v.policy.Window)
-	ahead := max(-ageAt(v.arrived.Wall, v.Timestamp), 0)
+	ahead := max(-v.age, 0)
 	return tiers.Claim{
 		Key:          v.key,
 		Timestamp:    v.Timestamp.Round(0),
@@ -83,17 +83,16 @@ func (e *Engine) failClaim(v *validation, err error) {
 // at the moment that the store answered.
 func (e *Engine) settleWin(v *validation, ttl time.Duration) {
 	won, now := v.nextLeg(), e.time.Read()
-	onArrival := ageAt(v.arrived.Wall, v.Timestamp)
 	onReply := min(ageAt(now.Wall, v.Timestamp), 100*longestLimit) + now.HiddenAge(v.Timestamp)
 	switch {
-	case won.covers(v, max(onArrival, onReply-e.slack())):
+	case won.covers(v, max(v.age, onReply-e.slack())):
 		if len(v.others) > 0 {
 			v.others = v.others[1:]
 			return
 		}
 		v.remember(ttl)
 		v.decide(OutcomeAccepted)
-	case won.covers(v, max(onArrival, onArrival+v.arrived.HiddenAge(v.Timestamp)-e.slack())):
+	case won.covers(v, max(v.age, v.age+v.arrived.HiddenAge(v.Timestamp)-e.slack())):
 		v.refuse(errLate)
 	default:
 		v.decide(OutcomeFenced)

@@ -41,7 +41,7 @@ func ExampleWithStore() {
 		engine.WithExpectedRate(100_000),
 	)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer eng.Close()
 }

@@ -22,6 +22,7 @@ type validation struct {
 	key     tiers.Key
 	policy  Policy
 	arrived steady.Reading
+	age     time.Duration // on arrival
 
 	// The request is claimed in each of others, which it has only while its
 	// tenant is moving between stores, and then in own.
@@ -77,7 +78,8 @@ func (e *Engine) screen(ctx context.Context, v *validation) {
 		v.refuse(err)
 		return
 	}
-	if outcome := v.policy.Window.judge(ageAt(v.arrived.Wall, v.Timestamp)); outcome != OutcomeAccepted {
+	v.age = ageAt(v.arrived.Wall, v.Timestamp)
+	if outcome := v.policy.Window.judge(v.age); outcome != OutcomeAccepted {
 		v.decide(outcome)
 		return
 	}

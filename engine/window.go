@@ -24,7 +24,7 @@ func DefaultWindow() Window { return Window{MaxAge: 5 * time.Minute, MaxFuture: 
 // PaymentsWindow allows 60 seconds past and 30 seconds ahead.
 func PaymentsWindow() Window { return Window{MaxAge: time.Minute, MaxFuture: 30 * time.Second} }
 
-// APIWindow, for a general API, allows 5 minutes either way.
+// APIWindow allows 5 minutes either way, for a general API.
 func APIWindow() Window { return Window{MaxAge: 5 * time.Minute, MaxFuture: 5 * time.Minute} }
 
 // MobileWindow allows 10 minutes past and 5 minutes ahead.
@@ -52,6 +52,11 @@ func (w Window) judge(age time.Duration) Outcome {
 // ageAt compares wall clocks only, so that a timestamp made in this process is
 // judged as it would be after a trip over the wire.
 func ageAt(now, timestamp time.Time) time.Duration {
+	// Sub guards against overflow at several times the cost, which ordinary ages can skip.
+	const year2100 = 4_102_444_800
+	if stamp, at := timestamp.Unix(), now.Unix(); min(stamp, at) >= 0 && max(stamp, at) < year2100 {
+		return time.Duration(at-stamp)*time.Second + time.Duration(now.Nanosecond()-timestamp.Nanosecond())
+	}
 	return now.Sub(timestamp.Round(0))
 }
 

@@ -58,7 +58,7 @@ func TestANonceIsKeptForAsLongAsItsRequestCanPass(t *testing.T) {
 					time.Sleep(time.Second)
 					expect(t, e, ahead, engine.ErrReplay)
 				}
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				expect(t, e, ahead, engine.ErrStale)
 			})
 		})

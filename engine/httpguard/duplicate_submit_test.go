@@ -110,9 +110,12 @@ func TestDuplicateSubmitIsTakenBackOnlyIfNothingHappened(t *testing.T) {
 		handler http.HandlerFunc
 		second  int
 	}{
-		"500":         {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500) }, 409},
-		"429":         {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(429) }, 429},
-		"not applied": {func(w http.ResponseWriter, r *http.Request) { httpguard.NotApplied(r); w.WriteHeader(502) }, 502},
+		"500": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusInternalServerError) }, 409},
+		"429": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusTooManyRequests) }, 429},
+		"not applied": {func(w http.ResponseWriter, r *http.Request) {
+			httpguard.NotApplied(r)
+			w.WriteHeader(http.StatusBadGateway)
+		}, 502},
 	} {
 		store := newStore(t)
 		handler := keyGuard(newKeeper(t, store), dedupeGuard(t, store, test.handler))

@@ -241,9 +241,12 @@ func TestIdempotencyLimitsRequests(t *testing.T) {
 func TestOversizedResponseNeverRunsTwice(t *testing.T) {
 	big := strings.Repeat("x", 2000)
 	for name, respond := range map[string]func(http.ResponseWriter){
-		"body":    func(w http.ResponseWriter) { _, _ = io.WriteString(w, big[:600]); _, _ = io.WriteString(w, big[600:]) },
-		"header":  func(w http.ResponseWriter) { w.Header().Set("Big", big) },
-		"trailer": func(w http.ResponseWriter) { w.WriteHeader(200); w.Header().Set(http.TrailerPrefix+"Big", big) },
+		"body":   func(w http.ResponseWriter) { _, _ = io.WriteString(w, big[:600]); _, _ = io.WriteString(w, big[600:]) },
+		"header": func(w http.ResponseWriter) { w.Header().Set("Big", big) },
+		"trailer": func(w http.ResponseWriter) {
+			w.WriteHeader(http.StatusOK)
+			w.Header().Set(http.TrailerPrefix+"Big", big)
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runs := 0
@@ -266,7 +269,7 @@ func TestOversizedResponseNeverRunsTwice(t *testing.T) {
 func TestCookiesAreStoredOnlyOnRequest(t *testing.T) {
 	login := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		http.SetCookie(w, &http.Cookie{Name: "session", Value: "secret"})
-		w.Header()["set-cookie"] = []string{"raw=secret"} //nolint:staticcheck // Handlers do write to the map directly.
+		w.Header()["set-cookie"] = []string{"raw=secret"} // Handlers do write to the map directly.
 	})
 	for stored, option := range map[bool]httpguard.Option{false: noLog, true: httpguard.WithStoredCookies()} {
 		keeper := newKeeper(t, newStore(t))

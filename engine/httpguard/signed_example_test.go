@@ -37,7 +37,7 @@ func ExampleSigned() {
 	verifier, verifierErr := signature.NewVerifier(keys, signature.WithPublicOrigin(origin))
 	eng, engineErr := engine.New()
 	if err := errors.Join(keysErr, verifierErr, engineErr); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer eng.Close()
 	mux.Handle("POST /payments", httpguard.Signed(eng, verifier)(pay))
@@ -45,14 +45,14 @@ func ExampleSigned() {
 	signer, signerErr := signature.NewSigner(key)
 	transport, transportErr := httpguard.NewTransport(signer, nil)
 	if err := errors.Join(signerErr, transportErr); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	client := &http.Client{Transport: transport, Timeout: time.Minute}
 
 	for _, client := range []*http.Client{client, http.DefaultClient} {
 		response, err := client.Post(origin+"/payments", "application/json", strings.NewReader(`{"amount":10}`))
 		if err != nil {
-			log.Fatal(err)
+			log.Panic(err)
 		}
 		body, _ := io.ReadAll(response.Body)
 		response.Body.Close()
@@ -66,7 +66,7 @@ func ExampleSigned() {
 func ExampleNonceHeaders() {
 	eng, err := engine.New()
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer eng.Close()
 
@@ -90,7 +90,7 @@ func ExampleWebhook() {
 	store, storeErr := memstore.New()
 	keeper, keeperErr := idempotency.New(store)
 	if err := errors.Join(storeErr, keeperErr); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer store.Close()
 	defer keeper.Close()

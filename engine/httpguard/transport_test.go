@@ -28,7 +28,7 @@ func transportClient(base http.RoundTripper, options ...httpguard.Option) *http.
 func transportPost(ctx context.Context, client *http.Client, url, key, body string) (string, error) {
 	r := must(http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body)))
 	if key != "" {
-		r.Header["idempotency-key"] = []string{key} //nolint:staticcheck // People do write to the map like this.
+		r.Header["idempotency-key"] = []string{key} // People do write to the map like this.
 	}
 	response, err := client.Do(r)
 	if err != nil {

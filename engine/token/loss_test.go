@@ -34,7 +34,7 @@ func TestFailoverBringsNoTokenBack(t *testing.T) {
 	primary.Kill()
 	wantError(t, replica.Thaw(), nil)
 	wantError(t, replica.Promote(t.Context()), nil)
-	address.Retarget(replica.Addr)
+	servertest.Require(t, address.Retarget(replica.Addr))
 	servertest.Eventually(t, "a new token works", func() bool {
 		issued, err := issuer.Issue(t.Context(), subject, purpose)
 		return errors.Join(err, issuer.Spend(t.Context(), subject, purpose, issued.Value)) == nil

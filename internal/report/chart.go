@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// The plot's edges, inside a drawing of 880 by 290. page.html.tmpl relies on them.
+// The plot's edges, inside a drawing of 880 by 290. chart.tmpl relies on them.
 const plotLeft, plotRight, plotTop, plotBottom = 70.0, 860.0, 14.0, 244.0
 
 // chart is a line chart, laid out for the page's template.

@@ -3,7 +3,7 @@
 package report
 
 import (
-	_ "embed"
+	"embed"
 	"fmt"
 	"html/template"
 	"io"
@@ -56,10 +56,12 @@ func (r Report) WriteText(w io.Writer) error {
 	return table.Flush()
 }
 
-//go:embed page.html.tmpl
-var pageSource string
+//go:embed *.tmpl
+var templateFiles embed.FS
 
-var page = template.Must(template.New("page").Parse(pageSource))
+var templates = template.Must(template.ParseFS(templateFiles, "*.tmpl"))
 
 // WriteHTML writes the report as one page, with no script and nothing to fetch.
-func (r Report) WriteHTML(w io.Writer) error { return page.Execute(w, r) }
+func (r Report) WriteHTML(w io.Writer) error {
+	return templates.ExecuteTemplate(w, "page.html.tmpl", r)
+}

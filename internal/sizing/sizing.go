@@ -17,7 +17,8 @@ const (
 	MaxRate = 100_000_000
 
 	// DefaultBloomKeys and DefaultLocalEntries serve where no rate is given.
-	DefaultBloomKeys, DefaultLocalEntries = 1_000_000, 250_000
+	DefaultBloomKeys    = 1_000_000
+	DefaultLocalEntries = 250_000
 
 	// BloomRate keeps the extra round trip of a false positive out of the p99.
 	BloomRate = 0.001

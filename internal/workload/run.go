@@ -78,11 +78,11 @@ func Run(ctx context.Context, config Config) (result Result, err error) {
 	return result, nil
 }
 
-func (r *run) onClose(close func() error) { r.closers = append(r.closers, close) }
+func (r *run) onClose(closer func() error) { r.closers = append(r.closers, closer) }
 
 func (r *run) close() (err error) {
-	for _, close := range slices.Backward(r.closers) {
-		err = errors.Join(err, close())
+	for _, closer := range slices.Backward(r.closers) {
+		err = errors.Join(err, closer())
 	}
 	return err
 }

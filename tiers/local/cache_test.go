@@ -80,8 +80,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 }
 
 func TestParsePolicy(t *testing.T) {
-	for name, want := range map[string]Policy{"lru": LRU, " LRU\n": LRU, `"Ristretto"`: Ristretto} {
-		if got, err := ParsePolicy(name); got != want || err != nil {
+	for name, want := range map[string]Policy{"lru": LRU, "LRU": LRU, `"Ristretto"`: Ristretto} {
+		if got, err := ParsePolicy(" " + name + "\n"); got != want || err != nil {
 			t.Errorf("ParsePolicy(%q) = %v, %v", name, got, err)
 		}
 	}

@@ -84,18 +84,20 @@ func (s *Store) decideBatch(ctx context.Context, open []*decision) error {
 // decide makes one attempt at the undecided keys, which must be distinct and sorted.
 func (s *Store) decide(ctx context.Context, all []*decision) error {
 	open := undecided(all)
-	if s.db.Dialect == sqldb.Postgres && len(open) > 0 {
-		if err := s.insertFresh(ctx, open); err != nil {
-			return err
-		}
-		open = undecided(open)
+	var err error
+	switch {
+	case len(open) == 0:
+	case s.db.Dialect == sqldb.Postgres:
+		err = s.insertFresh(ctx, open)
+	case s.db.Dialect == sqldb.MySQL:
+		err = s.insertIfAllFresh(ctx, open)
 	}
-	if len(open) == 0 {
-		return nil
+	if open = undecided(open); err != nil || len(open) == 0 {
+		return err
 	}
 
 	var replaced int64
-	err := s.db.TryWrite(ctx, func(session sqldb.Session) error {
+	err = s.db.TryWrite(ctx, func(session sqldb.Session) error {
 		expired, now, err := s.refuseLive(ctx, session, open)
 		if open = undecided(open); err != nil || len(open) == 0 {
 			return err
@@ -106,17 +108,13 @@ func (s *Store) decide(ctx context.Context, all []*decision) error {
 		if replaced, err = s.deleteExpired(ctx, session, claimsTable, expired); err != nil {
 			return err
 		}
-		statement, arguments := s.withRows(s.sql["insert_claims"], open, now)
-		_, err = session.Exec(ctx, statement, arguments...)
-		return err
+		return s.insert(ctx, session, open, now)
 	})
 	if err != nil {
 		return err
 	}
 	s.expired.Add(uint64(replaced))
-	for _, d := range open {
-		d.result.Outcome = tiers.Won
-	}
+	win(open)
 	return nil
 }
 
@@ -139,6 +137,46 @@ func (s *Store) insertFresh(ctx context.Context, open []*decision) error {
 		}
 	}
 	return nil
+}
+
+// A failed insert is work undone, so this many of the next batches look first.
+const carefulAfterConflict = 32
+
+// insertIfAllFresh wins every key without looking for its row, or else none.
+func (s *Store) insertIfAllFresh(ctx context.Context, open []*decision) error {
+	if s.careful.Load() > 0 && s.careful.Add(-1) >= 0 {
+		return nil
+	}
+	err := s.db.TryWrite(ctx, func(session sqldb.Session) error {
+		if err := s.failIfLocked(ctx, session, claimsTable, keysOf(open)); err != nil {
+			return err
+		}
+		var now int64
+		if err := session.Query(ctx, s.sql["read_clock"], sqldb.Into(&now)); err != nil {
+			return err
+		}
+		return s.insert(ctx, session, open, now)
+	})
+	if sqldb.Contended(err) {
+		s.careful.Store(carefulAfterConflict)
+		return nil
+	}
+	if err == nil {
+		win(open)
+	}
+	return err
+}
+
+func (s *Store) insert(ctx context.Context, session sqldb.Session, open []*decision, now int64) error {
+	statement, arguments := s.withRows(s.sql["insert_claims"], open, now)
+	_, err := session.Exec(ctx, statement, arguments...)
+	return err
+}
+
+func win(committed []*decision) {
+	for _, d := range committed {
+		d.result.Outcome = tiers.Won
+	}
 }
 
 // refuseLive marks as taken the keys that have a live, committed row. It takes no

@@ -73,6 +73,7 @@ type Store struct {
 	claims  *batch.Queue[wanted, verdict]
 	turns   *turns
 	expired atomic.Uint64
+	careful atomic.Int32 // batches that are yet to pass up insertIfAllFresh
 
 	closed      atomic.Bool
 	stopSweeper context.CancelFunc

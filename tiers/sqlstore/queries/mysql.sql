@@ -14,3 +14,6 @@ ON DUPLICATE KEY UPDATE expires_at = expires_at
 -- name: reserve_record
 INSERT INTO "onceward_records" (digest, expires_at, tally, content) VALUES ($1, 0, 0, x'')
 ON DUPLICATE KEY UPDATE expires_at = expires_at
+
+-- name: read_clock
+SELECT {now}

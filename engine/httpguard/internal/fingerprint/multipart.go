@@ -29,7 +29,7 @@ func multipartDigest(mediaType, boundary string, body []byte, depth int) (string
 	var buffer bytes.Buffer
 	for len(parts) <= maxParts {
 		next, err := reader.NextRawPart()
-		//nolint:errorlint // A wrapped EOF means that the body was cut short.
+		// A wrapped EOF means that the body was cut short.
 		if err == io.EOF {
 			return partsDigest(mediaType, parts), nil
 		}
