@@ -71,8 +71,8 @@ func timeline(title string, side faults.Side, events []event) chart {
 	}
 	return timeChart(title, compact, []series{
 		rateOf("honest accepted", func(p faults.Point) int { return p.Accepted }),
-		rateOf("honest refused", func(p faults.Point) int { return p.Fenced + p.Unavailable }),
-		rateOf("replays refused", func(p faults.Point) int { return p.ReplaysRefused }),
+		rateOf("unavailable", func(p faults.Point) int { return p.Unavailable }),
+		rateOf("fenced", func(p faults.Point) int { return p.Fenced }),
 		rateOf("replays accepted", func(p faults.Point) int { return p.ReplaysAccepted }),
 	}, events)
 }
