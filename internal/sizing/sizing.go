@@ -16,8 +16,10 @@ const (
 	// MaxRate is the most requests a second that can be planned for.
 	MaxRate = 100_000_000
 
-	// DefaultBloomKeys and DefaultLocalEntries serve where no rate is given.
-	DefaultBloomKeys    = 1_000_000
+	// DefaultBloomKeys sizes the filter where no rate is given.
+	DefaultBloomKeys = 1_000_000
+
+	// DefaultLocalEntries sizes the cache where no rate is given.
 	DefaultLocalEntries = 250_000
 
 	// BloomRate keeps the extra round trip of a false positive out of the p99.
