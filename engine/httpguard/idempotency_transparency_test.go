@@ -146,7 +146,9 @@ var behaviours = map[string]http.HandlerFunc{
 		w.WriteHeader(http.StatusCreated)
 		say(w, "x")
 	},
-	"asks what it can do": func(w http.ResponseWriter, _ *http.Request) {
+	"asks what it can do": func(w http.ResponseWriter, r *http.Request) {
+		// Even with no middleware, net/http may drop a full-duplex connection whose body is left unread.
+		_, _ = io.Copy(io.Discard, r.Body)
 		_, flusher := w.(http.Flusher)
 		_, hijacker := w.(http.Hijacker)
 		_, pusher := w.(http.Pusher)
