@@ -3,6 +3,7 @@ package redisstore_test
 import (
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -75,18 +76,33 @@ func setNames(t *testing.T, server *servers.Redis) []string {
 	return names
 }
 
-func TestPackedSetOnlyLengthens(t *testing.T) {
+func TestOnlyNewMembersLengthenAPackedSet(t *testing.T) {
 	t.Parallel()
 	server := servertest.Redis(t)
-	store, claim := open(t, server.URL()), fresh()
-	claim.PerTimestamp = true
-	expect(t, store, claim, tiers.Won)
+	store, first := open(t, server.URL()), fresh()
+	first.PerTimestamp = true
+	expect(t, store, first, tiers.Won)
 	set := setNames(t, server)[0]
-	for _, step := range []struct{ ttl, want time.Duration }{{time.Second, time.Hour}, {tiers.MaxTTL, tiers.MaxTTL}} {
-		claim.TTL = step.ttl
-		expect(t, store, claim, tiers.Taken)
-		if left := timeLeft(t, server, set); left < step.want-time.Minute {
-			t.Errorf("after a claim for %v the set has %v left", step.ttl, left)
+	loneReplay := first
+	loneReplay.TTL = tiers.MaxTTL
+
+	// So many that the first one's set gets several.
+	claims := slices.Repeat([]tiers.Claim{first}, 400)
+	for _, step := range []struct {
+		replays   bool
+		ttl, want time.Duration
+	}{{false, time.Second, first.TTL}, {false, 2 * first.TTL, 2 * first.TTL}, {true, tiers.MaxTTL, 2 * first.TTL}} {
+		for i := range claims {
+			claims[i].TTL = step.ttl
+			if !step.replays {
+				claims[i].Key = newKey()
+			}
+		}
+		_, errs := store.ClaimBatch(t.Context(), claims)
+		must(t, errors.Join(errs...))
+		expect(t, store, loneReplay, tiers.Taken)
+		if left := timeLeft(t, server, set); (left - step.want).Abs() > step.want/16 {
+			t.Errorf("%+v: the set has %v left", step, left)
 		}
 	}
 }
