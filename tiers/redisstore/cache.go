@@ -52,8 +52,10 @@ func (s *Store) readCached(ctx context.Context, name string) (recordAnswer, erro
 		return recordAnswer{}, contract.Unavailable(err)
 	}
 	miss := &missContext{Context: ctx, store: s}
+	// Without ToPipe, rueidis follows an ASK redirection on a pooled connection, and panics there.
+	get := rueidis.Completed(s.link.client.B().Get().Key(name).Cache()).ToPipe()
 	// With the longest lifetime, an entry lasts exactly as long as its key.
-	reply := s.link.client.DoCache(miss, s.link.client.B().Get().Key(name).Cache(), tiers.MaxTTL)
+	reply := s.link.client.DoCache(miss, rueidis.Cacheable(get), tiers.MaxTTL)
 	miss.release()
 
 	stored, err := reply.ToString()

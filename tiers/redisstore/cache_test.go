@@ -121,3 +121,24 @@ func TestRecordOfALaterVersionIsLeftAlone(t *testing.T) {
 		t.Errorf("the record became %q", stored)
 	}
 }
+
+// While a slot moves, its old owner sends reads of the keys that it lacks to the new one.
+func TestCachedReadsFollowAMovingSlot(t *testing.T) {
+	t.Parallel()
+	cluster := servertest.Cluster(t, servers.DefaultRedis, servers.ClusterShape{Primaries: 3})
+	store := open(t, cluster.URL(), redisstore.WithPartitions(1))
+	slots, err := cluster.Slots(t.Context(), 0, "*marker")
+	must(t, err)
+	if len(slots) != 1 {
+		t.Fatalf("the first shard holds slots %v", slots)
+	}
+	_, err = cluster.BeginMove(t.Context(), slots[0], 0, 1)
+	must(t, err)
+
+	if left, err := store.CachedClaim(t.Context(), newKey()); left != 0 || err != nil {
+		t.Errorf("CachedClaim: %v, %v", left, err)
+	}
+	if _, found, err := store.CachedRecord(t.Context(), newKey()); found || err != nil {
+		t.Errorf("CachedRecord: %v, %v", found, err)
+	}
+}
