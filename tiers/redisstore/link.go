@@ -80,17 +80,25 @@ func (l *link) write(ctx context.Context, c call) (rueidis.RedisMessage, error) 
 // dropped what the script changed. The server announces that on the pipeline, so
 // any later reply there shows that the news has arrived.
 func (l *link) writeAndInvalidate(ctx context.Context, c call) (rueidis.RedisMessage, error) {
-	barrier := func() rueidis.Completed { return l.client.B().Pttl().Key(c.keys[0]).Build().ToPipe() }
 	if l.replicaAcks > 0 {
 		reply, err := l.write(ctx, c)
 		if err == nil {
-			l.client.Do(ctx, barrier()) // a broken pipeline takes its cache with it
+			_ = l.probe(ctx, c.keys[0]) // a broken pipeline takes its cache with it
 		}
 		return reply, err
 	}
 	return l.eval(c, func(command rueidis.Completed) (rueidis.RedisMessage, error) {
-		return l.client.DoMulti(ctx, command.ToPipe(), barrier())[0].ToMessage()
+		return l.client.DoMulti(ctx, command.ToPipe(), l.probeCommand(c.keys[0]))[0].ToMessage()
 	})
+}
+
+// probe makes one round trip on the pipeline to the server that holds key.
+func (l *link) probe(ctx context.Context, key string) error {
+	return l.client.Do(ctx, l.probeCommand(key)).Error()
+}
+
+func (l *link) probeCommand(key string) rueidis.Completed {
+	return l.client.B().Pttl().Key(key).Build().ToPipe()
 }
 
 // eval sends the script by its name, and in full if the server does not know it.

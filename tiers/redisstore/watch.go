@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"sync"
 	"time"
 
 	"github.com/onceward/onceward/internal/contract"
@@ -14,12 +15,17 @@ const (
 
 	// The partitions of a cluster take turns to read all of INFO.
 	ticksPerFullCheck = 4
+
+	// maxProbes is how many may be waiting for a partition's silent server.
+	maxProbes = 16
 )
 
 // watch checks the marker and the server until ctx ends, traffic or not.
 func (p *partition) watch(ctx context.Context) {
 	ticker := time.NewTicker(watchInterval)
 	defer ticker.Stop()
+	var probes sync.WaitGroup
+	defer probes.Wait()
 	failing := false
 	for tick := p.index; ; tick++ {
 		select {
@@ -46,6 +52,33 @@ func (p *partition) watch(ctx context.Context) {
 			p.config.logger.Info("redisstore: partition available again", "namespace", p.config.namespace, "partition", p.index)
 		}
 		failing = err != nil
+		if isTimeout(err) {
+			p.awaitSignOfLife(ctx, &probes)
+		}
+	}
+}
+
+// awaitSignOfLife returns once a probe ends in anything but silence. The probes
+// overlap, so that one which waits for a silent primary does not keep its
+// successor from being found. They only read, and any reply will do.
+func (p *partition) awaitSignOfLife(ctx context.Context, probes *sync.WaitGroup) {
+	silence, end := context.WithCancel(ctx)
+	defer end()
+	ticker := time.NewTicker(max(watchInterval, p.config.timeout/maxProbes))
+	defer ticker.Stop()
+	for {
+		probes.Go(func() {
+			ctx, cancel := context.WithTimeout(silence, p.config.timeout)
+			defer cancel()
+			if !isTimeout(p.link.probe(ctx, p.keys.marker)) {
+				end()
+			}
+		})
+		select {
+		case <-ticker.C:
+		case <-silence.Done():
+			return
+		}
 	}
 }
 
