@@ -27,7 +27,7 @@ func ForPlan(load sizing.Load, plan sizing.Plan) Report {
 		layers.Lines = []string{"This is more than one memory store can hold."}
 	}
 	layers.Lines = append(layers.Lines,
-		"Each engine has its own filter and caches. The Redis figures are for version 7.0.",
+		"Each engine has its own filter and caches. The Redis figures are for version 7.0 with its default settings.",
 		fmt.Sprintf("If every client's clock ran %v ahead, the store would hold %s nonces.", load.MaxFuture, count(plan.PeakNonces)))
 
 	return Report{

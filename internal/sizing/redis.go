@@ -3,10 +3,11 @@ package sizing
 import "time"
 
 // What each nonce costs Redis 7.0, in a namespace of eight letters. The times are
-// for steady traffic, expiry included, on the machine of docs/benchmarks.md.
+// for 100,000 a second, expiry included, on the machine of docs/benchmarks.md.
+// A key's bytes include the expired keys that Redis is slow to sweep by default.
 const (
-	keyBytes, keyCPU       = 130, 4 * time.Microsecond
-	packedBytes, packedCPU = 78, 2 * time.Microsecond
+	keyBytes, keyCPU       = 190, 7500 * time.Nanosecond
+	packedBytes, packedCPU = 60, 5 * time.Microsecond
 )
 
 // CachedReadBytes is the limit that redisstore sets on the client-side cache, for each primary.
