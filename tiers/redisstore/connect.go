@@ -11,6 +11,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/onceward/onceward/internal/contract"
+	"github.com/onceward/onceward/internal/sizing"
 )
 
 const (
@@ -19,7 +20,6 @@ const (
 
 	maxRedirections = 5
 	bufferSize      = 64 << 10
-	cacheSize       = 32 << 20
 )
 
 // clientOption turns the URL and the options into safe settings for rueidis.
@@ -40,7 +40,7 @@ func clientOption(address string, c config) (rueidis.ClientOption, error) {
 	option.ClusterOption.ShardsRefreshInterval = topologyInterval
 	option.ClusterOption.MaxMovedRedirections = maxRedirections
 	option.ReadBufferEachConn, option.WriteBufferEachConn = bufferSize, bufferSize
-	option.CacheSizeEachConn = cacheSize
+	option.CacheSizeEachConn = sizing.CachedReadBytes
 	option.DisableAutoPipelining = true // link chooses for each batch
 	option.BlockingPoolCleanup = time.Minute
 
