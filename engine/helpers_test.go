@@ -10,16 +10,15 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/internal/servers/servertest"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/memstore"
 	"github.com/onceward/onceward/tiers/redisstore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 var quiet = slog.New(slog.DiscardHandler)
 

@@ -10,17 +10,16 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/onceward/onceward/engine"
 	"github.com/onceward/onceward/engine/audit"
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/internal/servers/eachstore"
 	"github.com/onceward/onceward/internal/servers/servertest"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/sqlstore"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 const day = 24 * time.Hour
 

@@ -10,13 +10,12 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
 	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/internal/servers/servertest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 // open never polls by itself unless told to, so a test runs each round with sync.
 func open(t *testing.T, responders []*responder, options ...Option) *Clock {

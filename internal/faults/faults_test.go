@@ -7,17 +7,13 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/internal/servers"
 	"github.com/onceward/onceward/internal/servers/servertest"
 	"github.com/onceward/onceward/tiers/redisstore"
 )
 
-func TestMain(m *testing.M) {
-	// rueidis closes a node that has left the cluster five seconds later.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
-}
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 func short(packed bool) Config {
 	return Config{Packed: packed, Rate: 400, Lead: 300 * time.Millisecond, Outage: 400 * time.Millisecond, Patience: time.Minute}

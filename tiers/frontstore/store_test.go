@@ -6,8 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/internal/servers"
 	"github.com/onceward/onceward/internal/servers/eachstore"
 	"github.com/onceward/onceward/internal/servers/servertest"
@@ -18,7 +17,7 @@ import (
 	"github.com/onceward/onceward/tiers/storetest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 func open(t *testing.T, server *servers.Redis, back *sqlstore.Store, timeout time.Duration) *frontstore.Store {
 	t.Helper()

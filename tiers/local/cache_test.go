@@ -11,12 +11,11 @@ import (
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"go.uber.org/goleak"
-
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/tiers"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 // The caller's clock need not be near the system's.
 var (

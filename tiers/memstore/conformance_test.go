@@ -3,8 +3,7 @@ package memstore_test
 import (
 	"testing"
 
-	"go.uber.org/goleak"
-
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/memstore"
 	"github.com/onceward/onceward/tiers/storetest"
@@ -12,7 +11,7 @@ import (
 
 var _ tiers.StatsReporter = (*memstore.Store)(nil)
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 func TestConformance(t *testing.T) {
 	storetest.Run(t, func(t *testing.T) tiers.Store {

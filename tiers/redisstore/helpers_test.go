@@ -10,20 +10,14 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/goleak"
-
+	"github.com/onceward/onceward/internal/leakcheck"
 	"github.com/onceward/onceward/internal/servers"
 	"github.com/onceward/onceward/internal/servers/servertest"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/redisstore"
 )
 
-func TestMain(m *testing.M) {
-	// On a cluster, rueidis sleeps before a refresh and before it drops a replaced connection.
-	goleak.VerifyTestMain(m,
-		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*call).DelayDo.func1"),
-		goleak.IgnoreAnyFunction("github.com/redis/rueidis.(*clusterClient)._refresh.func2"))
-}
+func TestMain(m *testing.M) { leakcheck.Main(m) }
 
 var flavours = []servers.Flavour{servers.DefaultRedis, servers.Redis8, servers.Valkey}
 
