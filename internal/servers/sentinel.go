@@ -22,8 +22,10 @@ type Sentinel struct {
 	// Primary and Replica change places in Failover.
 	Primary, Replica *Redis
 
-	sentinels []*Redis
-	started   []*Redis
+	// Sentinels are those that URL names and AwaitFailover waits for.
+	Sentinels []*Redis
+
+	started []*Redis
 }
 
 // StartSentinel starts the five servers. Only the primary and the replica get args.
@@ -49,7 +51,7 @@ func (s *Sentinel) start(ctx context.Context, flavour Flavour, args []string) (e
 			return err
 		}
 	}
-	for _, sentinel := range s.sentinels {
+	for _, sentinel := range s.Sentinels {
 		if err := poll(ctx, "the sentinels have met", func(ctx context.Context) error {
 			view, err := sentinel.Info(ctx, "master0")
 			if err == nil && !strings.HasSuffix(view, "slaves=1,sentinels=3") {
@@ -76,7 +78,7 @@ func (s *Sentinel) addSentinel(ctx context.Context) error {
 		return err
 	}
 	sentinel := &Redis{Dir: dir}
-	s.started, s.sentinels = append(s.started, sentinel), append(s.sentinels, sentinel)
+	s.started, s.Sentinels = append(s.started, sentinel), append(s.Sentinels, sentinel)
 	// Another process can take the port between choosing it and binding it.
 	for range 3 {
 		if err = s.launch(ctx, sentinel); err == nil {
@@ -112,10 +114,10 @@ func (s *Sentinel) launch(ctx context.Context, sentinel *Redis) (err error) {
 // URL names the sentinels and the master set, for redisstore.Open.
 func (s *Sentinel) URL() string {
 	query := url.Values{"master_set": {MasterSet}}
-	for _, sentinel := range s.sentinels[1:] {
+	for _, sentinel := range s.Sentinels[1:] {
 		query.Add("addr", sentinel.Addr)
 	}
-	return s.sentinels[0].URL() + "?" + query.Encode()
+	return s.Sentinels[0].URL() + "?" + query.Encode()
 }
 
 // Failover kills the primary and calls AwaitFailover. The old primary stays down.
@@ -131,7 +133,7 @@ func (s *Sentinel) AwaitFailover(ctx context.Context) error {
 	if err := s.Primary.Thaw(); err != nil {
 		return err
 	}
-	for _, sentinel := range s.sentinels {
+	for _, sentinel := range s.Sentinels {
 		if err := poll(ctx, "the sentinels promote the replica", func(ctx context.Context) error {
 			reply, err := sentinel.Do(ctx, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", MasterSet)
 			if err != nil {

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// A missed event or a silent node is otherwise never noticed by rueidis.
+	// A cluster's silent node is otherwise never noticed by rueidis.
 	topologyInterval = 400 * time.Millisecond
 
 	maxRedirections = 5
@@ -36,7 +36,6 @@ func clientOption(address string, c config) (rueidis.ClientOption, error) {
 	}
 	option.Sentinel.Dialer.Timeout = option.Dialer.Timeout
 	option.Sentinel.TLSConfig = option.TLSConfig
-	option.Sentinel.TopologyRefreshInterval = topologyInterval
 	option.ClusterOption.ShardsRefreshInterval = topologyInterval
 	option.ClusterOption.MaxMovedRedirections = maxRedirections
 	option.ReadBufferEachConn, option.WriteBufferEachConn = bufferSize, bufferSize
@@ -96,36 +95,42 @@ func rejectUnsafe(option rueidis.ClientOption) error {
 
 // connect gives up when ctx ends, which rueidis alone would not.
 func connect(ctx context.Context, option rueidis.ClientOption, c config) (*link, error) {
-	type attempt struct {
-		client rueidis.Client
-		err    error
+	life, hangUp := context.WithCancel(context.Background())
+	sentinels := &follower{option: option, logger: c.logger}
+	l := &link{database: option.SelectDB, replicaAcks: c.replicaAcks, hangUp: func() {
+		hangUp()
+		sentinels.running.Wait()
+	}}
+	keep := context.AfterFunc(ctx, hangUp)
+
+	var err error
+	if option.Sentinel.MasterSet == "" {
+		option.DialCtxFn = dialFor(option).during(life)
+	} else if err = sentinels.start(life); err == nil {
+		option.Sentinel, option.ForceSingleClient, option.DialCtxFn = rueidis.SentinelOption{}, true, sentinels.dial
 	}
-	done := make(chan attempt)
-	go func() {
-		client, err := rueidis.NewClient(option)
-		if errors.Is(err, rueidis.ErrNoCache) {
-			option.DisableCache = true
-			client, err = rueidis.NewClient(option)
-		}
-		select {
-		case done <- attempt{client, err}:
-			if err == nil {
-				return
-			}
-		case <-ctx.Done():
-		}
+	if err == nil {
+		l.client, l.caches, err = newClient(option)
+	}
+	if !keep() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		l.close()
+		return nil, contract.Unavailable(fmt.Errorf("redisstore: connecting: %w", err))
+	}
+	return l, nil
+}
+
+// newClient can return a client, to be closed, along with an error.
+func newClient(option rueidis.ClientOption) (client rueidis.Client, caches bool, err error) {
+	client, err = rueidis.NewClient(option)
+	if errors.Is(err, rueidis.ErrNoCache) && !option.DisableCache {
 		if client != nil {
 			client.Close()
 		}
-	}()
-
-	select {
-	case a := <-done:
-		if a.err != nil {
-			return nil, contract.Unavailable(fmt.Errorf("redisstore: connecting: %w", a.err))
-		}
-		return &link{client: a.client, caches: !option.DisableCache, database: option.SelectDB, replicaAcks: c.replicaAcks}, nil
-	case <-ctx.Done():
-		return nil, contract.Unavailable(fmt.Errorf("redisstore: connecting: %w", ctx.Err()))
+		option.DisableCache = true
+		return newClient(option)
 	}
+	return client, !option.DisableCache, err
 }

@@ -23,20 +23,22 @@ func runContract(t *testing.T, url string, options ...redisstore.Option) {
 // grantLeast creates the user that the operations page describes, with the
 // additions that the page names for each use.
 func grantLeast(t *testing.T, server *servers.Redis, uses ...string) {
-	page, err := os.ReadFile("../../docs/operations.md")
-	must(t, err)
-	find := func(pattern string) []string {
-		match := regexp.MustCompile(pattern).FindStringSubmatch(squeeze(string(page)))
-		if match == nil {
-			t.Fatalf("the operations page has nothing like %s", pattern)
-		}
-		return strings.Fields(match[1])
-	}
-	command := find("(ACL SETUSER onceward [^`]*)")
+	command := documented(t, "(ACL SETUSER onceward [^`]*)")
 	for _, use := range uses {
-		command = append(command, find("`([^`]*)` "+use)...)
+		command = append(command, documented(t, "`([^`]*)` "+use)...)
 	}
 	do(t, server, command...)
+}
+
+// documented returns the words that pattern captures on the operations page.
+func documented(t *testing.T, pattern string) []string {
+	page, err := os.ReadFile("../../docs/operations.md")
+	must(t, err)
+	match := regexp.MustCompile(pattern).FindStringSubmatch(squeeze(string(page)))
+	if match == nil {
+		t.Fatalf("the operations page has nothing like %s", pattern)
+	}
+	return strings.Fields(match[1])
 }
 
 func squeeze(text string) string { return strings.Join(strings.Fields(text), " ") }
@@ -63,7 +65,7 @@ func TestContract(t *testing.T) {
 	t.Run("sentinel with acknowledgements", func(t *testing.T) {
 		t.Parallel()
 		group := servertest.Sentinel(t, servers.DefaultRedis)
-		grantLeast(t, group.Primary, "under Sentinel", "for acknowledgements")
+		grantLeast(t, group.Primary, "for acknowledgements")
 		runContract(t, asLeastUser(group.URL()), redisstore.WithReplicaAcks(1))
 	})
 	t.Run("least ACL", func(t *testing.T) {

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +22,23 @@ type link struct {
 	caches      bool // the server supports client-side caching
 	database    int
 	replicaAcks int
+	hangUp      func() // ends every connection, and prevents new ones
 
 	direct atomic.Int32
+}
+
+func (l *link) close() {
+	defer l.hangUp()
+	if l.client == nil {
+		return
+	}
+	// A cluster client does not wait for its nodes to close, and would take hangUp for a failure.
+	var closing sync.WaitGroup
+	for _, node := range l.client.Nodes() {
+		closing.Go(node.Close)
+	}
+	closing.Wait()
+	l.client.Close()
 }
 
 // run runs a script whose writes need not reach a replica.

@@ -114,7 +114,8 @@ func WithExpiryCounts() Option {
 // WithClientOptions edits the options of rueidis after the URL has been applied:
 // certificates, Sentinel's credentials, the size of the client-side cache and so
 // on. Open rejects those that resend writes or read from replicas, and always
-// sets DisableRetry and PipelineMultiplex itself.
+// sets DisableRetry and PipelineMultiplex itself. It also asks the sentinels
+// itself, so Sentinel.TopologyRefreshInterval has no effect.
 func WithClientOptions(edit func(*rueidis.ClientOption)) Option {
 	return func(c *config) { c.clientOptions = append(c.clientOptions, edit) }
 }

@@ -2,12 +2,16 @@ package redisstore_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redis/rueidis"
 
 	"github.com/onceward/onceward/internal/servers"
 	"github.com/onceward/onceward/internal/servers/servertest"
@@ -124,6 +128,40 @@ func TestCloseDuringTraffic(t *testing.T) {
 	must(t, store.Close())
 	callers.Wait()
 	expectUnavailable(t, store, fresh(), "closed")
+}
+
+func TestCloseEndsAConnectionThatIsStillBeingMade(t *testing.T) {
+	t.Parallel()
+	cluster := servertest.Cluster(t, servers.DefaultRedis, servers.ClusterShape{Primaries: 3, Replicated: 1})
+	// Only rueidis itself talks to a replica, so Close has no call of its own to wait for.
+	replica := cluster.Shards[0].Replica
+	must(t, replica.Freeze())
+	var dialled, closed atomic.Int32
+	store := open(t, cluster.Shards[1].Primary.URL()+"?addr="+replica.Addr, redisstore.WithTimeout(time.Hour), redisstore.WithClientOptions(func(option *rueidis.ClientOption) {
+		option.DialCtxFn = func(ctx context.Context, address string, dialer *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			conn, err := dialer.DialContext(ctx, "tcp", address)
+			if err != nil || address != replica.Addr {
+				return conn, err
+			}
+			dialled.Add(1)
+			return watchedConn{conn, &closed, new(sync.Once)}, nil
+		}
+	}))
+	servertest.Eventually(t, "the replica is dialled", func() bool { return dialled.Load() > 0 })
+	must(t, store.Close())
+	must(t, replica.Thaw())
+	servertest.Eventually(t, "its connections are closed", func() bool { return closed.Load() == dialled.Load() })
+}
+
+type watchedConn struct {
+	net.Conn
+	closed *atomic.Int32
+	once   *sync.Once
+}
+
+func (c watchedConn) Close() error {
+	c.once.Do(func() { c.closed.Add(1) })
+	return c.Conn.Close()
 }
 
 func TestReplicaAcks(t *testing.T) {

@@ -105,7 +105,9 @@ func TestServesWithoutInfoOnlyWhenAsked(t *testing.T) {
 func TestExpiryCounts(t *testing.T) {
 	t.Parallel()
 	server := servertest.Redis(t, "--notify-keyspace-events", "Ex")
-	store := open(t, server.URL()+"/3", redisstore.WithExpiryCounts())
+	grantLeast(t, server, "for expiry counts")
+	do(t, server, "ACL", "SETUSER", "onceward", "&__keyevent@3__:expired") // the page shows database 0
+	store := open(t, asLeastUser(server.URL())+"/3", redisstore.WithExpiryCounts())
 	neighbour := open(t, server.URL()+"/3", redisstore.WithNamespace("onceward:c"))
 	servertest.Eventually(t, "the store has subscribed", func() bool {
 		return strings.Contains(do(t, server, "PUBSUB", "CHANNELS"), "expired")

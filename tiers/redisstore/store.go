@@ -78,7 +78,7 @@ func Open(ctx context.Context, url string, options ...Option) (*Store, error) {
 		return nil, err
 	}
 	if err := s.openPartitions(ctx); err != nil {
-		s.link.client.Close()
+		s.link.close()
 		return nil, err
 	}
 
@@ -111,8 +111,8 @@ func (s *Store) Stats() tiers.Stats {
 }
 
 // Close fails the operations that are waiting, lets those in flight end, and
-// disconnects. It is safe during traffic, and more than once. On a cluster, the
-// work that rueidis has put off may linger for five seconds.
+// disconnects. It is safe during traffic, and more than once. After a fault in
+// a cluster, a sleeping goroutine of rueidis may outlast it by five seconds.
 func (s *Store) Close() error {
 	s.closing.Do(func() {
 		s.stop()
@@ -126,7 +126,7 @@ func (s *Store) Close() error {
 		for _, p := range s.partitions {
 			p.outage.Store(&batch.ErrClosed)
 		}
-		s.link.client.Close()
+		s.link.close()
 	})
 	return nil
 }

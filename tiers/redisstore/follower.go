@@ -1,0 +1,134 @@
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/rueidis"
+)
+
+// follower sends every connection to the primary that the sentinels name.
+//
+// rueidis's own Sentinel client is not used. It believes one sentinel, waits for
+// a silent primary before it asks again, and while there is no primary starts
+// hundreds of goroutines a second.
+type follower struct {
+	option  rueidis.ClientOption
+	logger  *slog.Logger
+	current atomic.Pointer[primary]
+	running sync.WaitGroup
+
+	// Only one goroutine at a time uses these.
+	incoming  chan opinion
+	consulted map[string]context.CancelFunc
+	opinions  map[string]opinion
+	believed  opinion
+}
+
+type primary struct {
+	address string
+	dial    dialFunc
+	hangUp  context.CancelFunc
+}
+
+// start returns once there is a primary, and follows it until life ends.
+func (f *follower) start(life context.Context) error {
+	f.incoming, f.consulted, f.opinions = make(chan opinion), map[string]context.CancelFunc{}, map[string]opinion{}
+	f.consultOnly(life, f.option.InitAddress)
+
+	// The first to answer may be out of date, so the others get a moment too.
+	var enough <-chan time.Time
+	for waiting := true; waiting && len(f.opinions) < len(f.consulted); {
+		select {
+		case latest := <-f.incoming:
+			f.hear(life, latest)
+			if latest.err == nil && enough == nil {
+				enough = time.After(sentinelInterval)
+			}
+		case <-enough:
+			waiting = false
+		case <-life.Done():
+			return life.Err()
+		}
+	}
+	if f.choose(life); f.current.Load() == nil {
+		var errs []error
+		for _, sentinel := range slices.Sorted(maps.Keys(f.opinions)) {
+			errs = append(errs, f.opinions[sentinel].err)
+		}
+		return errors.Join(errs...)
+	}
+
+	f.running.Go(func() {
+		for {
+			select {
+			case latest := <-f.incoming:
+				f.hear(life, latest)
+				f.choose(life)
+			case <-life.Done():
+				return
+			}
+		}
+	})
+	return nil
+}
+
+func (f *follower) dial(ctx context.Context, _ string, dialer *net.Dialer, secure *tls.Config) (net.Conn, error) {
+	current := f.current.Load()
+	return current.dial(ctx, current.address, dialer, secure)
+}
+
+func (f *follower) hear(life context.Context, latest opinion) {
+	if f.consulted[latest.sentinel] == nil {
+		return
+	}
+	f.opinions[latest.sentinel] = latest
+	// While none answers, all are kept, since any may be the first to return.
+	if answers := f.answers(); len(answers) > 0 {
+		f.consultOnly(life, acquaintances(f.option.InitAddress, answers))
+	}
+}
+
+func (f *follower) answers() []opinion {
+	all := slices.SortedFunc(maps.Values(f.opinions), func(a, b opinion) int { return cmp.Compare(a.sentinel, b.sentinel) })
+	return slices.DeleteFunc(all, func(said opinion) bool { return said.err != nil })
+}
+
+func (f *follower) consultOnly(life context.Context, sentinels []string) {
+	for sentinel, dismiss := range f.consulted {
+		if !slices.Contains(sentinels, sentinel) {
+			dismiss()
+			delete(f.consulted, sentinel)
+			delete(f.opinions, sentinel)
+		}
+	}
+	for _, sentinel := range sentinels {
+		if f.consulted[sentinel] == nil {
+			ctx, dismiss := context.WithCancel(life)
+			f.consulted[sentinel] = dismiss
+			f.running.Go(func() { consult(ctx, f.option, sentinel, f.incoming) })
+		}
+	}
+}
+
+// choose hangs up on a former primary, so that nothing waits for it or writes to it.
+func (f *follower) choose(life context.Context) {
+	former := f.believed.primary
+	if f.believed = believe(f.believed, f.answers()); f.believed.primary == former {
+		return
+	}
+	term, hangUp := context.WithCancel(life)
+	if replaced := f.current.Swap(&primary{f.believed.primary, dialFor(f.option).during(term), hangUp}); replaced != nil {
+		replaced.hangUp()
+		f.logger.Info("redisstore: the sentinels name a new primary", "former", former, "primary", f.believed.primary)
+	}
+}
