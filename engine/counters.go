@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,14 +24,26 @@ const (
 // counters has one cell for each way that a validation can end, so that counting
 // one is a single add, on a stripe that other cores are unlikely to be writing.
 type counters struct {
-	stripes     [counterStripes][outcomeCount][tierCount][hintCount]atomic.Uint64
+	stripes [counterStripes]stripe
+
+	// near hands a core the stripe that it used last, which is still in its cache.
+	near   sync.Pool
+	handed atomic.Uint32
+
 	storeErrors atomic.Uint64
 	losses      atomic.Uint64
 	lastLoss    atomic.Pointer[time.Time]
 }
 
+type stripe [outcomeCount][tierCount][hintCount]atomic.Uint64
+
 func (c *counters) count(outcome Outcome, tier Tier, said hint) {
-	c.stripes[rand.Uint32()%counterStripes][outcome][tier][said].Add(1)
+	s, ok := c.near.Get().(*stripe)
+	if !ok {
+		s = &c.stripes[c.handed.Add(1)%counterStripes]
+	}
+	s[outcome][tier][said].Add(1)
+	c.near.Put(s)
 }
 
 func (c *counters) countLoss(at time.Time) {
