@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -134,10 +135,17 @@ func TestCloseEndsAConnectionThatIsStillBeingMade(t *testing.T) {
 	t.Parallel()
 	cluster := servertest.Cluster(t, servers.DefaultRedis, servers.ClusterShape{Primaries: 3, Replicated: 1})
 	// Only rueidis itself talks to a replica, so Close has no call of its own to wait for.
-	replica := cluster.Shards[0].Replica
+	replica, seed := cluster.Shards[0].Replica, cluster.Shards[1].Primary
+	// A replica is listed only once it has received something.
+	_, err := cluster.Shards[0].Primary.Do(t.Context(), "FLUSHALL")
+	must(t, err)
+	servertest.Eventually(t, "the replica is listed", func() bool {
+		slots, err := seed.Do(t.Context(), "CLUSTER", "SLOTS")
+		return err == nil && strings.Contains(slots.String(), `"Value":`+strconv.Itoa(replica.Port)+",")
+	})
 	must(t, replica.Freeze())
 	var dialled, closed atomic.Int32
-	store := open(t, cluster.Shards[1].Primary.URL()+"?addr="+replica.Addr, redisstore.WithTimeout(time.Hour), redisstore.WithClientOptions(func(option *rueidis.ClientOption) {
+	store := open(t, seed.URL(), redisstore.WithTimeout(time.Hour), redisstore.WithClientOptions(func(option *rueidis.ClientOption) {
 		option.DialCtxFn = func(ctx context.Context, address string, dialer *net.Dialer, _ *tls.Config) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, "tcp", address)
 			if err != nil || address != replica.Addr {
