@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,7 +36,8 @@ func clientOption(address string, c config) (rueidis.ClientOption, error) {
 		option.ConnWriteTimeout = c.timeout
 	}
 	option.Sentinel.Dialer.Timeout = option.Dialer.Timeout
-	option.Sentinel.TLSConfig = option.TLSConfig
+	fromURL := option.TLSConfig
+	option.Sentinel.TLSConfig = fromURL
 	option.ClusterOption.ShardsRefreshInterval = topologyInterval
 	option.ClusterOption.MaxMovedRedirections = maxRedirections
 	option.ReadBufferEachConn, option.WriteBufferEachConn = bufferSize, bufferSize
@@ -48,6 +50,9 @@ func clientOption(address string, c config) (rueidis.ClientOption, error) {
 			return option, errors.New("redisstore: WithClientOptions: the function is nil")
 		}
 		edit(&option)
+	}
+	if fromURL != nil && option.Sentinel.TLSConfig == fromURL && option.TLSConfig != nil {
+		option.Sentinel.TLSConfig = option.TLSConfig // the caller may have replaced it
 	}
 	option.DisableRetry = true
 	// One pipeline to each server keeps invalidations in order with our own writes.
@@ -66,6 +71,12 @@ func parseURL(address string) (rueidis.ClientOption, error) {
 	if err != nil {
 		fault, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "redis: "), ":")
 		return option, fmt.Errorf("redisstore: %s; write %s", fault, form)
+	}
+	for _, extra := range option.InitAddress[1:] {
+		// Errors quote addresses.
+		if strings.ContainsAny(extra, "@/") {
+			return option, errors.New("redisstore: addr in the URL takes only host:port; credentials go before the first host")
+		}
 	}
 	return option, nil
 }
@@ -103,6 +114,7 @@ func connect(ctx context.Context, option rueidis.ClientOption, c config) (*link,
 	}}
 	keep := context.AfterFunc(ctx, hangUp)
 
+	option.InitAddress = slices.Clone(option.InitAddress) // rueidis may shuffle it while the follower reads its own
 	var err error
 	if option.Sentinel.MasterSet == "" {
 		option.DialCtxFn = dialFor(option).during(life)

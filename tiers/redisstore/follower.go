@@ -32,6 +32,7 @@ type follower struct {
 	consulted map[string]context.CancelFunc
 	opinions  map[string]opinion
 	believed  opinion
+	trouble   string // why the sentinels cannot be followed, as last logged
 }
 
 type primary struct {
@@ -60,12 +61,8 @@ func (f *follower) start(life context.Context) error {
 			return life.Err()
 		}
 	}
-	if f.choose(life); f.current.Load() == nil {
-		var errs []error
-		for _, sentinel := range slices.Sorted(maps.Keys(f.opinions)) {
-			errs = append(errs, f.opinions[sentinel].err)
-		}
-		return errors.Join(errs...)
+	if !f.choose(life) {
+		return f.failures()
 	}
 
 	f.running.Go(func() {
@@ -73,7 +70,7 @@ func (f *follower) start(life context.Context) error {
 			select {
 			case latest := <-f.incoming:
 				f.hear(life, latest)
-				f.choose(life)
+				f.logTrouble(f.choose(life))
 			case <-life.Done():
 				return
 			}
@@ -92,10 +89,22 @@ func (f *follower) hear(life context.Context, latest opinion) {
 		return
 	}
 	f.opinions[latest.sentinel] = latest
-	// While none answers, all are kept, since any may be the first to return.
-	if answers := f.answers(); len(answers) > 0 {
-		f.consultOnly(life, acquaintances(f.option.InitAddress, answers))
+	answers := f.answers()
+	if len(answers) == 0 {
+		return // all are kept, since any may be the first to return
 	}
+	if f.believed.primary != "" {
+		answers = append(answers, f.believed) // those that answer may be out of date
+	}
+	f.consultOnly(life, acquaintances(f.option.InitAddress, answers))
+}
+
+func (f *follower) failures() error {
+	var errs []error
+	for _, sentinel := range slices.Sorted(maps.Keys(f.opinions)) {
+		errs = append(errs, f.opinions[sentinel].err)
+	}
+	return errors.Join(errs...)
 }
 
 func (f *follower) answers() []opinion {
@@ -120,15 +129,41 @@ func (f *follower) consultOnly(life context.Context, sentinels []string) {
 	}
 }
 
-// choose hangs up on a former primary, so that nothing waits for it or writes to it.
-func (f *follower) choose(life context.Context) {
+// choose reports whether any answer is credible. It hangs up on a former primary,
+// so that nothing waits for it or writes to it.
+func (f *follower) choose(life context.Context) bool {
+	best, found := believe(f.believed, f.answers())
+	if !found {
+		return false
+	}
 	former := f.believed.primary
-	if f.believed = believe(f.believed, f.answers()); f.believed.primary == former {
-		return
+	if f.believed = best; best.primary == former {
+		return true
 	}
 	term, hangUp := context.WithCancel(life)
-	if replaced := f.current.Swap(&primary{f.believed.primary, dialFor(f.option).during(term), hangUp}); replaced != nil {
+	if replaced := f.current.Swap(&primary{best.primary, dialFor(f.option).during(term), hangUp}); replaced != nil {
 		replaced.hangUp()
-		f.logger.Info("redisstore: the sentinels name a new primary", "former", former, "primary", f.believed.primary)
+		f.logger.Info("redisstore: the sentinels name a new primary", "former", former, "primary", best.primary)
 	}
+	return true
+}
+
+// logTrouble warns now of what would otherwise show only at the next failover.
+func (f *follower) logTrouble(following bool) {
+	var trouble string
+	switch {
+	case following:
+	case len(f.answers()) == 0:
+		trouble = "no sentinel answers"
+	default:
+		trouble = "the sentinels that answer are out of date"
+	}
+	switch {
+	case trouble == f.trouble:
+	case following:
+		f.logger.Info("redisstore: following the sentinels again")
+	default:
+		f.logger.Warn("redisstore: a failover would go unseen", "cause", trouble, "primary", f.believed.primary, "error", f.failures())
+	}
+	f.trouble = trouble
 }

@@ -130,6 +130,17 @@ func (l *logBuffer) contains(text string) bool {
 	return strings.Contains(l.text.String(), text)
 }
 
+func (l *logBuffer) await(t *testing.T, text string) {
+	t.Helper()
+	servertest.Eventually(t, "the log says "+text, func() bool { return l.contains(text) })
+}
+
+func (l *logBuffer) clear() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.text.Reset()
+}
+
 func (l *logBuffer) option() redisstore.Option {
 	return redisstore.WithLogger(slog.New(slog.NewTextHandler(l, nil)))
 }

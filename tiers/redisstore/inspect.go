@@ -41,6 +41,8 @@ func (s server) historyLine() string {
 	return "master_replid:" + s.replID
 }
 
+var errReplica = errors.New("redisstore: the server is a replica; connect to the primary")
+
 // unfitError is a fault of configuration, which waiting does not cure.
 type unfitError struct{ error }
 
@@ -71,7 +73,7 @@ func (p *partition) inspect(ctx context.Context, sections []string) (string, ser
 		return "", server{}, errBadReply
 	}
 	if s.replica {
-		return "", s, errors.New("redisstore: the server is a replica; connect to the primary")
+		return "", s, errReplica
 	}
 	return parts[0], s, nil
 }

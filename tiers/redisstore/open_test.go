@@ -61,6 +61,7 @@ func TestURLs(t *testing.T) {
 		server.URL() + "/s3cr":              "database number",
 		"redis://app:s3cr/t@" + server.Addr: "percent-encoded",
 		"redis://app:s3cr@" + server.Addr:   "WRONGPASS",
+		server.URL() + "?addr=:s3cr@[::1]":  "host:port",
 	} {
 		_, err := tryOpen(t, url)
 		expectWords(t, err, words)

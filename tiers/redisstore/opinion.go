@@ -10,28 +10,46 @@ type opinion struct {
 	sentinel string
 	err      error
 
-	primary    string
-	epoch      uint64 // rises with every failover
-	peers      []string
-	inMajority bool // it is in touch with most of its peers
+	primary string
+	epoch   uint64 // rises with every failover
+	peers   []string
 }
 
-// believe picks the answer that knows of the latest failover.
-func believe(held opinion, answers []opinion) opinion {
-	var best *opinion
+// believe picks the answer that knows of the latest failover, if any is credible.
+func believe(held opinion, answers []opinion) (best opinion, found bool) {
 	for _, said := range answers {
-		// Epochs start again when sentinels are set up anew. One that is cut off is merely behind.
-		if said.epoch < held.epoch && !said.inMajority {
+		// Epochs start again when sentinels are set up anew. One without a majority is merely behind.
+		if said.epoch < held.epoch && !hasMajority(said, held, answers) {
 			continue
 		}
-		if best == nil || said.epoch > best.epoch || said.epoch == best.epoch && said.primary == held.primary {
-			best = &said
+		if !found || outranks(said, best, held.primary) {
+			best, found = said, true
 		}
 	}
-	if best == nil {
-		return held
+	return best, found
+}
+
+func outranks(a, b opinion, held string) bool {
+	switch {
+	case a.epoch != b.epoch:
+		return a.epoch > b.epoch
+	case a.primary != b.primary:
+		return a.primary == held
+	default:
+		return len(a.peers) > len(b.peers)
 	}
-	return *best
+}
+
+// hasMajority counts only peers that agree in their own answers, and the held
+// group's size too: a restarted sentinel may know no peers, or think all are well.
+func hasMajority(said, held opinion, answers []opinion) bool {
+	votes := 1
+	for _, other := range answers {
+		if other.primary == said.primary && slices.Contains(said.peers, other.sentinel) {
+			votes++
+		}
+	}
+	return 2*votes > 1+max(len(said.peers), len(held.peers))
 }
 
 // acquaintances lists the sentinels worth asking: the named ones, those that

@@ -7,22 +7,29 @@ import (
 )
 
 func TestWhichSentinelIsBelieved(t *testing.T) {
-	held := opinion{primary: "held", epoch: 5}
+	// says is the answer of sentinel a, b or c, which knows the other two.
+	says := func(sentinel, primary string, epoch uint64) opinion {
+		peers := slices.DeleteFunc([]string{"a", "b", "c"}, func(peer string) bool { return peer == sentinel })
+		return opinion{sentinel: sentinel, primary: primary, epoch: epoch, peers: peers}
+	}
+	const nobody = ""
 	for name, test := range map[string]struct {
 		answers []opinion
 		want    string
 	}{
-		"nobody answers": {nil, "held"},
-		"one has seen a failover": {[]opinion{
-			{primary: "held", epoch: 5, inMajority: true}, {primary: "new", epoch: 6}, {primary: "held", epoch: 5, inMajority: true},
-		}, "new"},
-		"only a cut-off one answers": {[]opinion{{primary: "old", epoch: 4}}, "held"},
-		"one is behind":              {[]opinion{{primary: "old", epoch: 4, inMajority: true}, {primary: "held", epoch: 5}}, "held"},
-		"all were set up anew":       {[]opinion{{primary: "new", inMajority: true}}, "new"},
-		"a tie":                      {[]opinion{{primary: "a", epoch: 5}, {primary: "held", epoch: 5}, {primary: "z", epoch: 5}}, "held"},
+		"nobody answers":              {nil, nobody},
+		"one has seen a failover":     {[]opinion{says("a", "held", 5), says("b", "new", 6), says("c", "held", 5)}, "b"},
+		"only a stale one answers":    {[]opinion{says("a", "old", 4)}, nobody},
+		"it answers under two names":  {[]opinion{says("a", "old", 4), {sentinel: "alias", primary: "old", epoch: 4}}, nobody},
+		"only a blank one answers":    {[]opinion{{sentinel: "a", primary: "old"}}, nobody},
+		"stale ones disagree":         {[]opinion{says("a", "old", 4), says("b", "older", 3)}, nobody},
+		"most are behind":             {[]opinion{says("a", "old", 4), says("b", "old", 4), says("c", "held", 5)}, "c"},
+		"most were set up anew":       {[]opinion{says("a", "new", 0), says("b", "new", 0)}, "a"},
+		"a tie":                       {[]opinion{says("a", "x", 5), says("b", "held", 5), says("c", "z", 5)}, "b"},
+		"one has forgotten its peers": {[]opinion{{sentinel: "a", primary: "held", epoch: 5}, says("b", "held", 5)}, "b"},
 	} {
-		if got := believe(held, test.answers).primary; got != test.want {
-			t.Errorf("%s: got %s, want %s", name, got, test.want)
+		if got, found := believe(says("c", "held", 5), test.answers); got.sentinel != test.want || found != (test.want != nobody) {
+			t.Errorf("%s: believed %q (%v), want %q", name, got.sentinel, found, test.want)
 		}
 	}
 }

@@ -172,6 +172,30 @@ func (c watchedConn) Close() error {
 	return c.Conn.Close()
 }
 
+func TestADemotedPrimaryServesNoRecords(t *testing.T) {
+	t.Parallel()
+	server, gone := servertest.Redis(t), servertest.Redis(t)
+	var log logBuffer
+	store, key := open(t, server.URL(), log.option()), newKey()
+	_, _, err := store.Create(t.Context(), key, []byte("soon stale"), time.Hour)
+	must(t, err)
+	_, _, err = store.CachedRecord(t.Context(), key)
+	must(t, err)
+
+	must(t, gone.Freeze())
+	do(t, server, "REPLICAOF", "127.0.0.1", strconv.Itoa(gone.Port))
+	log.await(t, "the server is a replica")
+	_, _, err = store.Get(t.Context(), key)
+	expectWords(t, err, "replica")
+	_, _, err = store.CachedRecord(t.Context(), key)
+	expectWords(t, err, "replica")
+	_, err = store.CompareAndSwap(t.Context(), key, []byte("newer"), nil, time.Hour)
+	expectWords(t, err, "replica")
+
+	must(t, server.Promote(t.Context()))
+	awaitService(t, store)
+}
+
 func TestReplicaAcks(t *testing.T) {
 	for _, flavour := range flavours {
 		t.Run(flavour.String(), func(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/rueidis"
@@ -78,17 +77,12 @@ func askSentinel(client rueidis.Client, masterSet string) (answer opinion, err e
 	if err != nil {
 		return opinion{}, err
 	}
-	inTouch := 1
 	for _, peer := range peers {
 		fields, err := peer.AsStrMap()
 		if err != nil {
 			return opinion{}, err
 		}
 		answer.peers = append(answer.peers, net.JoinHostPort(fields["ip"], fields["port"]))
-		if !strings.Contains(fields["flags"], "s_down") {
-			inTouch++
-		}
 	}
-	answer.inMajority = 2*inTouch > len(peers)+1
 	return answer, nil
 }

@@ -1,7 +1,10 @@
 package redisstore_test
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
+	"net"
 	"runtime"
 	"strings"
 	"testing"
@@ -59,7 +62,8 @@ func TestFailoverIsFollowedWithoutWaitingForSilentServers(t *testing.T) {
 func TestPrimaryIsKeptWhileNoSentinelAnswers(t *testing.T) {
 	t.Parallel()
 	group := servertest.Sentinel(t, servers.DefaultRedis)
-	store, held := open(t, group.URL()), fresh()
+	var log logBuffer
+	store, held := open(t, group.URL(), log.option()), fresh()
 	expectOnceBack(t, store, held, tiers.Won)
 	for _, sentinel := range group.Sentinels {
 		sentinel.Kill()
@@ -67,8 +71,69 @@ func TestPrimaryIsKeptWhileNoSentinelAnswers(t *testing.T) {
 	if _, err := tryOpen(t, group.URL()); !errors.Is(err, tiers.ErrUnavailable) {
 		t.Errorf("Open: got %v, want unavailable", err)
 	}
+	log.await(t, "no sentinel answers")
 	do(t, group.Primary, "CLIENT", "KILL", "TYPE", "normal")
 	expectOnceBack(t, store, held, tiers.Taken)
+}
+
+func TestAnOlderEpochIsFollowedOnlyWithAMajority(t *testing.T) {
+	t.Parallel()
+	group, stale := servertest.Sentinel(t, servers.DefaultRedis), servertest.Sentinel(t, servers.DefaultRedis)
+	stale.Replica.Kill() // so that its epoch cannot rise
+	must(t, group.Failover(t.Context()))
+	admit := func(sentinels []*servers.Redis, state string) {
+		for _, sentinel := range sentinels {
+			do(t, sentinel, "ACL", "SETUSER", "asker", state, ">secret", "+@all")
+			if state == "off" {
+				do(t, sentinel, "CLIENT", "KILL", "USER", "asker")
+			}
+		}
+	}
+	admit(group.Sentinels, "on")
+	admit(stale.Sentinels[:1], "on")
+	var log logBuffer
+	named := servertest.Proxy(t, group.Sentinels[0].Addr)
+	store := open(t, named.URL()+"?master_set="+servers.MasterSet, log.option(), sentinelUser("asker", "secret"))
+	held := fresh()
+	expectOnceBack(t, store, held, tiers.Won)
+
+	// The only sentinel that answers has missed the failover, and its primary is alive.
+	must(t, named.Retarget(stale.Sentinels[0].Addr))
+	admit(group.Sentinels, "off")
+	log.await(t, "out of date")
+	expect(t, store, held, tiers.Taken)
+
+	log.clear()
+	admit(group.Sentinels, "on")
+	log.await(t, "following the sentinels again")
+
+	admit(group.Sentinels, "off")
+	admit(stale.Sentinels, "on")
+	log.await(t, "fence is raised")
+	expectOnceBack(t, store, held, tiers.Fenced)
+}
+
+func sentinelUser(name, password string) redisstore.Option {
+	return redisstore.WithClientOptions(func(option *rueidis.ClientOption) {
+		option.Sentinel.Username, option.Sentinel.Password = name, password
+	})
+}
+
+func TestSentinelsUseAReplacedTLSConfig(t *testing.T) {
+	t.Parallel()
+	replaced, errOurs := &tls.Config{MinVersion: tls.VersionTLS13}, errors.New("the replaced configuration")
+	_, err := tryOpen(t, "rediss://127.0.0.1?master_set=any", redisstore.WithClientOptions(func(option *rueidis.ClientOption) {
+		option.TLSConfig = replaced
+		option.DialCtxFn = func(_ context.Context, _ string, _ *net.Dialer, secure *tls.Config) (net.Conn, error) {
+			if secure != replaced {
+				return nil, errors.New("the URL's configuration")
+			}
+			return nil, errOurs
+		}
+	}))
+	if !errors.Is(err, errOurs) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestSentinelCredentials(t *testing.T) {
@@ -77,14 +142,9 @@ func TestSentinelCredentials(t *testing.T) {
 	for _, sentinel := range group.Sentinels {
 		do(t, sentinel, append([]string{"ACL", "SETUSER", "asker", "on", ">secret", "-@all"}, documented(t, "sentinel's user needs `([^`]*)`")...)...)
 	}
-	as := func(password string) redisstore.Option {
-		return redisstore.WithClientOptions(func(option *rueidis.ClientOption) {
-			option.Sentinel.Username, option.Sentinel.Password = "asker", password
-		})
-	}
-	awaitService(t, open(t, group.URL()+"&db=1", as("secret")))
+	awaitService(t, open(t, group.URL()+"&db=1", sentinelUser("asker", "secret")))
 
-	_, err := tryOpen(t, group.URL(), as("mistaken"))
+	_, err := tryOpen(t, group.URL(), sentinelUser("asker", "mistaken"))
 	expectWords(t, err, "sentinel "+group.Sentinels[0].Addr, "WRONGPASS")
 	_, err = tryOpen(t, group.Sentinels[0].URL()+"?master_set=other")
 	expectWords(t, err, `"other"`, "No such master")

@@ -112,7 +112,7 @@ func (s *Store) Stats() tiers.Stats {
 
 // Close fails the operations that are waiting, lets those in flight end, and
 // disconnects. It is safe during traffic, and more than once. After a fault in
-// a cluster, a sleeping goroutine of rueidis may outlast it by five seconds.
+// a cluster, a sleeping goroutine of rueidis may outlast it by six seconds.
 func (s *Store) Close() error {
 	s.closing.Do(func() {
 		s.stop()

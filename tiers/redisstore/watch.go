@@ -96,13 +96,13 @@ func (p *partition) check(ctx context.Context, examine func(context.Context) err
 	return err
 }
 
-// setOutage spares callers the wait for a silent server, and keeps them from an
-// unfit one. Other failures are quick anyway, and may be over before the next check.
+// setOutage spares callers the wait for a silent server, and keeps them from one that
+// misleads. Other failures are quick anyway, and may be over before the next check.
 func (p *partition) setOutage(err error) {
 	switch current := p.outage.Load(); {
-	case isUnfit(err), !p.opened:
+	case misleads(err), !p.opened:
 		p.outage.Store(new(contract.Unavailable(err)))
-	case err != nil && current != nil && isUnfit(*current):
+	case err != nil && current != nil && misleads(*current):
 	case isTimeout(err):
 		// The caller's own deadline has not passed, so the cause is not wrapped.
 		p.outage.Store(new(contract.Unavailable(errors.New("redisstore: the server has stopped answering"))))
@@ -110,6 +110,9 @@ func (p *partition) setOutage(err error) {
 		p.outage.Store(nil)
 	}
 }
+
+// misleads reports that the server would answer, and could be wrong.
+func misleads(err error) bool { return isUnfit(err) || errors.Is(err, errReplica) }
 
 func isUnfit(err error) bool {
 	_, ok := errors.AsType[unfitError](err)
