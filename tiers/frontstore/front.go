@@ -46,10 +46,16 @@ func (f *front) lookUp(ctx context.Context, key tiers.Key, read readRecord) time
 	if !f.usable() || ctx.Err() != nil {
 		return 0
 	}
-	brief, cancel := context.WithTimeout(ctx, f.timeout)
+	patience := f.timeout
+	if deadline, ok := ctx.Deadline(); ok {
+		patience = min(patience, time.Until(deadline)/2) // the rest is SQL's
+	}
+	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	record, found, err := read(brief, noteKey(f.identity, key))
-	if ctx.Err() != nil || !f.succeeded(err) || !found {
+	// One hurried caller's wait says nothing of Redis.
+	hurried := patience < f.timeout && brief.Err() != nil
+	if ctx.Err() != nil || hurried || !f.succeeded(err) || !found {
 		return 0
 	}
 	left := vouchedFor(record, time.Now())

@@ -1,6 +1,7 @@
 package frontstore_test
 
 import (
+	"context"
 	"log/slog"
 	"strconv"
 	"testing"
@@ -84,5 +85,24 @@ func TestLosingRedisLosesNothing(t *testing.T) {
 				expect(t, store, claim(100+n), tiers.Won)
 			}
 		})
+	}
+}
+
+func TestAHungRedisLeavesSQLPartOfTheDeadline(t *testing.T) {
+	server := servertest.Redis(t)
+	redis, err := redisstore.Open(t.Context(), server.URL(), redisstore.WithTimeout(time.Hour))
+	servertest.Own(t, redis, err)
+	store, err := frontstore.Open(t.Context(), redis, eachstore.SQLite(t).Store(t), frontstore.WithTimeout(time.Minute))
+	servertest.Own(t, store, err)
+	servertest.Require(t, server.Freeze())
+	defer server.Kill() // ends the calls that Close waits for
+
+	ctx, cancel := context.WithTimeout(t.Context(), 6*time.Second)
+	defer cancel()
+	if _, err := store.CachedClaim(ctx, claim(1).Key); err != nil {
+		t.Fatal(err)
+	}
+	if result, err := store.Claim(ctx, claim(1)); result.Outcome != tiers.Won {
+		t.Errorf("got %v, %v", result.Outcome, err)
 	}
 }
