@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/engine"
+	"github.com/onceward/onceward/engine/internal/faulty"
 	"github.com/onceward/onceward/tiers"
 )
 
@@ -69,9 +70,63 @@ func TestMovingATenantRevivesNothing(t *testing.T) {
 
 		must(t, old.Close())
 		time.Sleep(10 * time.Minute)
-		must(t, from.Close())
 		expect(t, told, bank(3), nil)
+		must(t, from.Close())
 		expect(t, untold, bank(4), nil)
+	})
+}
+
+func TestAMovedNonceStaysSpentUnderANewTimestamp(t *testing.T) {
+	for retention, kept := range map[time.Duration]time.Duration{0: 5 * time.Minute, time.Hour: 59 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			var tenants engine.TenantTable
+			from := newMemory(t)
+			must(t, tenants.Set("bank", engine.Policy{Store: from, Retention: retention}))
+			e := newEngine(t, engine.WithStore(newMemory(t)), engine.WithTenants(tenants.Policy))
+			expect(t, e, forTenant("bank", fresh(1)), nil)
+			must(t, tenants.Set("bank", engine.Policy{Store: newMemory(t), Retention: retention}))
+			time.Sleep(kept)
+			expect(t, e, forTenant("bank", fresh(1)), engine.ErrReplay)
+
+			time.Sleep(3 * time.Minute)
+			must(t, from.Close())
+			expect(t, e, forTenant("bank", fresh(2)), nil)
+			time.Sleep(15 * time.Minute)
+			before := e.Stats().StoreErrors
+			time.Sleep(time.Minute)
+			if more := e.Stats().StoreErrors - before; more != 0 {
+				t.Errorf("the closed store was tried %d more times", more)
+			}
+		})
+	}
+}
+
+func TestPreviousStoreCountsWithoutASharedHome(t *testing.T) {
+	from, to := newMemory(t), newMemory(t)
+	r := forTenant("bank", fresh(1))
+	expect(t, newEngine(t, engine.WithStore(from)), r, nil)
+	for _, policy := range []engine.Policy{{PreviousStore: from}, {Store: to, PreviousStore: from}} {
+		var tenants engine.TenantTable
+		must(t, tenants.Set("bank", policy))
+		expect(t, newEngine(t, engine.WithTenants(tenants.Policy)), r, engine.ErrReplay)
+	}
+}
+
+func TestAnEngineThatWasCutOffHearsOfAWiderWindowFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newMemory(t)
+		link := faulty.Wrap(store)
+		narrow := newEngine(t, engine.WithStore(link), engine.WithWindow(engine.PaymentsWindow()))
+		expect(t, narrow, fresh(1), nil)
+		link.Always(faulty.Refuse)
+		wide := newEngine(t, engine.WithStore(store), engine.WithWindow(engine.MobileWindow()))
+		time.Sleep(3*time.Minute + 100*time.Millisecond) // between two retries
+		link.Always(faulty.None)
+
+		r := fresh(2)
+		expect(t, narrow, r, nil)
+		time.Sleep(4 * time.Minute)
+		expect(t, wide, r, engine.ErrReplay)
 	})
 }
 

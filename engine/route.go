@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/onceward/onceward/internal/ledger"
@@ -59,42 +60,49 @@ func (e *Engine) findLegs(ctx context.Context, v *validation) (err error) {
 	if own == home {
 		book = e.home.ledger
 	}
-	if v.own.terms, err = book.Terms(ctx, now, v.Tenant, window); err != nil || own == home && v.own.terms.Unmoved() {
+	if v.own.terms, err = book.Terms(ctx, now, v.Tenant, window); err != nil {
 		return err
 	}
-	route, err := e.home.ledger.Route(ctx, now, v.Tenant, window, own, v.Timestamp)
-	if err != nil {
-		return err
+	var route ledger.Route
+	if own != home || !v.own.terms.Unmoved() {
+		if route, err = e.home.ledger.Route(ctx, now, v.Tenant, window, v.policy.Retention, own, v.Timestamp); err != nil {
+			return err
+		}
 	}
 	if route.Forgotten {
 		return ErrFenced
 	}
-	for _, id := range route.Others {
-		other := leg{}
-		if other.backend, err = e.reach(ctx, v, id); err != nil {
+	return e.addOthers(ctx, v, own, route.Others)
+}
+
+// addOthers adds a leg for each store that the tenant is moving from.
+func (e *Engine) addOthers(ctx context.Context, v *validation, own ledger.StoreID, others []ledger.StoreID) (err error) {
+	var previous *backend
+	var previousID ledger.StoreID
+	if v.policy.PreviousStore != nil {
+		if previous, err = e.backendFor(v.policy.PreviousStore, v.arrived); err != nil {
 			return err
 		}
-		if other.terms, err = other.ledger.Terms(ctx, now, v.Tenant, window); err != nil {
+		if previousID, err = previous.ledger.ID(ctx); err != nil {
+			return err
+		}
+		// The ledger knows only of engines that shared this one's home store.
+		if previousID != own && !slices.Contains(others, previousID) {
+			others = append(others, previousID)
+		}
+	}
+	for _, id := range others {
+		other := leg{backend: previous}
+		if id != previousID {
+			other.backend = e.backendWithID(id)
+		}
+		if other.backend == nil {
+			return errMoving
+		}
+		if other.terms, err = other.ledger.Terms(ctx, v.arrived.Wall, v.Tenant, ledger.Window(v.policy.Window)); err != nil {
 			return err
 		}
 		v.others = append(v.others, other)
 	}
 	return nil
-}
-
-// reach returns a backend for a store that the tenant is moving from.
-func (e *Engine) reach(ctx context.Context, v *validation, id ledger.StoreID) (*backend, error) {
-	if v.policy.PreviousStore != nil {
-		previous, err := e.backendFor(v.policy.PreviousStore, v.arrived)
-		if err != nil {
-			return nil, err
-		}
-		if previousID, err := previous.ledger.ID(ctx); err != nil || previousID == id {
-			return previous, err
-		}
-	}
-	if b := e.backendWithID(id); b != nil {
-		return b, nil
-	}
-	return nil, errMoving
 }

@@ -36,13 +36,14 @@ type Policy struct {
 
 	// Store takes the tenant's nonces in place of the engine's store. Return the
 	// same value each time: an engine works with at most 1,024, and closes none.
-	// After a change, requests are claimed in the old store too for a few
-	// minutes, so keep it open until the window has passed.
+	// After a change, requests are claimed in the old store too, so keep it open
+	// until its nonces have expired.
 	Store tiers.Store
 
-	// PreviousStore is where the tenant is moving from. An engine that never
-	// used that store, and is not told of it here, answers ErrFenced for as long
-	// as it may hold the request. The engine's own store need not be named.
+	// PreviousStore is where the tenant is moving from. Every request is claimed
+	// there too, so remove it before closing that store. An engine that never used
+	// the old store, and is not told of it here, answers ErrFenced for as long as it
+	// may hold the nonce. The engine's own store need not be named.
 	PreviousStore tiers.Store
 }
 

@@ -64,6 +64,7 @@ func New(records tiers.Records, config Config) *Ledger {
 
 // ID returns the store's identity, reading the ledger if this is its first use.
 func (l *Ledger) ID(ctx context.Context) (StoreID, error) {
+	l.cell(0).noteUse()
 	if id := l.KnownID(); id != "" {
 		return id, nil
 	}
@@ -98,7 +99,8 @@ func (l *Ledger) Terms(ctx context.Context, now time.Time, tenant string, window
 
 // Route declares, in the home store's ledger, that the caller serves tenant from
 // the store own, and says where else a request with this stamp must be claimed.
-func (l *Ledger) Route(ctx context.Context, now time.Time, tenant string, window Window, own StoreID, stamp time.Time) (Route, error) {
+// Retention is how long the tenant's nonces are kept, if the window needs less.
+func (l *Ledger) Route(ctx context.Context, now time.Time, tenant string, window Window, retention time.Duration, own StoreID, stamp time.Time) (Route, error) {
 	home, err := l.ID(ctx)
 	if err != nil {
 		return Route{}, err
@@ -111,7 +113,11 @@ func (l *Ledger) Route(ctx context.Context, now time.Time, tenant string, window
 	if err != nil {
 		return Route{}, err
 	}
-	return p.route(digest[:], own, instant(stamp)), nil
+	retains := func(old *placement) bool {
+		// Under the default rule a nonce is spent for as long as it is kept, whatever its stamp.
+		return !l.config.PerTimestamp && at <= old.lastStamp()+max(old.MaxAge+length(l.config.Grace), length(retention))
+	}
+	return p.route(digest[:], own, instant(stamp), retains), nil
 }
 
 // Unmoved reports that no tenant on the page has ever had a store of its own,
@@ -127,15 +133,11 @@ func (l *Ledger) page(ctx context.Context, tenant string, now millis, standing f
 		return nil, err
 	}
 	c := l.cell(pageNumber(tenant))
-	if !c.used.Load() {
-		c.used.Store(true)
-	}
+	c.noteUse()
 	if known := c.copy.Load(); known != nil {
 		valid, due := standing(known.page)
-		fresh := known.freshAt(now)
-		// A page on a dead shard must not stall claims on the live ones, so once
-		// a read has failed the old copy serves while Run keeps trying.
-		if valid && (fresh && (!due || c.busy()) || c.failure.Load() != nil) {
+		// A renewal can wait while another caller is at it, or while Run keeps trying.
+		if valid && known.freshAt(now) && (!due || c.busy() || c.failure.Load() != nil) {
 			return known.page, nil
 		}
 	}

@@ -36,7 +36,7 @@ func TestStoredFormatOpens(t *testing.T) {
 	if !terms.Covers(born, time.Minute) || terms.Covers(born, 2*time.Minute) || !terms.Covers(born.Add(3*time.Minute), 10*time.Minute) {
 		t.Error("the sample's windows are misread")
 	}
-	if route := p.route([]byte(p.Placements[0].Tenant), "NEW", instant(born)); !slices.Equal(route.Others, []StoreID{"OLD"}) || route.Forgotten {
+	if route := p.route([]byte(p.Placements[0].Tenant), "NEW", instant(born), func(*placement) bool { return false }); !slices.Equal(route.Others, []StoreID{"OLD"}) || route.Forgotten {
 		t.Errorf("the route is %+v", route)
 	}
 	if number := pageNumber("bank"); number != 961 {

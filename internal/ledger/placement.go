@@ -54,7 +54,7 @@ type Route struct {
 	Forgotten bool
 }
 
-func (p *page) route(tenant []byte, own StoreID, stamp millis) Route {
+func (p *page) route(tenant []byte, own StoreID, stamp millis, retains func(*placement) bool) Route {
 	route := Route{Forgotten: p.Floor != 0 && stamp <= p.Floor}
 	for i := range p.Placements {
 		switch senior := &p.Placements[i]; {
@@ -63,7 +63,7 @@ func (p *page) route(tenant []byte, own StoreID, stamp millis) Route {
 			if !senior.Sealed {
 				return route
 			}
-		case (!senior.Sealed || stamp <= senior.lastStamp()) && !slices.Contains(route.Others, senior.Store):
+		case (!senior.Sealed || stamp <= senior.lastStamp() || retains(senior)) && !slices.Contains(route.Others, senior.Store):
 			route.Others = append(route.Others, senior.Store)
 		}
 	}

@@ -28,7 +28,7 @@ func (l *Ledger) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-rounds.C:
-			l.refresh(ctx, l.active)
+			l.refresh(ctx, (*cell).active)
 		case <-retry:
 			retry = nil
 			l.refresh(ctx, (*cell).failing)
@@ -56,11 +56,14 @@ func (l *Ledger) nudge() {
 	}
 }
 
-func (c *cell) failing() bool { return c.failure.Load() != nil && c.copy.Load() != nil }
+// failing leaves out an idle page, whose store may have been closed for good.
+func (c *cell) failing() bool {
+	return c.failure.Load() != nil && c.copy.Load() != nil && c.idleRounds <= maxIdleRounds
+}
 
-func (l *Ledger) active(c *cell) bool {
+func (c *cell) active() bool {
 	c.idleRounds++
-	if c.used.Swap(false) || c == l.cell(0) {
+	if c.used.Swap(false) {
 		c.idleRounds = 0
 	}
 	return c.idleRounds <= maxIdleRounds
@@ -73,6 +76,14 @@ func (l *Ledger) cellsInUse() []*cell {
 }
 
 func (l *Ledger) refresh(ctx context.Context, wanted func(*cell) bool) {
+	l.eachCell(ctx, wanted, func(c *cell) {
+		_, _ = l.update(ctx, c, keepAsIs) // It reports its own failure.
+	})
+	l.extendStranded(ctx)
+}
+
+// eachCell visits the wanted pages that have been read, holding each one's turn.
+func (l *Ledger) eachCell(ctx context.Context, wanted func(*cell) bool, visit func(*cell)) {
 	var reads errgroup.Group
 	reads.SetLimit(concurrentReads)
 	for _, c := range l.cellsInUse() {
@@ -83,7 +94,7 @@ func (l *Ledger) refresh(ctx context.Context, wanted func(*cell) bool) {
 			select {
 			case c.turn <- struct{}{}:
 				defer func() { <-c.turn }()
-				_, _ = l.update(ctx, c, keepAsIs) // It reports its own failure.
+				visit(c)
 			case <-ctx.Done():
 			}
 			return nil

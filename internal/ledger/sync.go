@@ -58,6 +58,12 @@ func newCell(number int) *cell {
 
 func (c *cell) busy() bool { return len(c.turn) > 0 }
 
+func (c *cell) noteUse() {
+	if !c.used.Load() {
+		c.used.Store(true)
+	}
+}
+
 func (s *snapshot) freshAt(now millis) bool {
 	return now <= s.readAt+freshFor && now >= s.readAt-freshFor
 }

@@ -1,0 +1,52 @@
+package ledger
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"sync/atomic"
+
+	"github.com/onceward/onceward/tiers"
+)
+
+// witnesses is how many random keys are read to find a shard that is alive.
+const witnesses = 8
+
+// extendStranded keeps the copies of pages on a dead shard in use, so that claims
+// on the live shards go on: nobody can change those pages. A copy that has once
+// gone stale is not extended, as this engine may have been the one cut off.
+func (l *Ledger) extendStranded(ctx context.Context) {
+	now := instant(l.config.Clock())
+	ageing := func(c *cell) bool {
+		known := c.copy.Load()
+		return known != nil && c.failing() && known.freshAt(now) && now-known.readAt >= length(refreshEvery)
+	}
+	answersElsewhere := sync.OnceValue(func() bool { return l.answers(ctx) })
+	l.eachCell(ctx, ageing, func(c *cell) {
+		if !ageing(c) || !answersElsewhere() {
+			return
+		}
+		// Asked after the witnesses, or a store that has just returned would pass for a dead shard.
+		if _, _, err := l.records.Get(ctx, c.key); err != nil && ctx.Err() == nil {
+			c.copy.Store(&snapshot{c.copy.Load().page, now})
+		}
+	})
+}
+
+// answers reports whether any part of the store can be read.
+func (l *Ledger) answers(ctx context.Context) bool {
+	ctx, enough := context.WithCancel(ctx)
+	defer enough()
+	var answered atomic.Bool
+	var reads sync.WaitGroup
+	for range witnesses {
+		reads.Go(func() {
+			if _, _, err := l.records.Get(ctx, tiers.NewKey("onceward/ledger-witness", rand.Text())); err == nil {
+				answered.Store(true)
+				enough()
+			}
+		})
+	}
+	reads.Wait()
+	return answered.Load()
+}
