@@ -23,7 +23,8 @@ var ErrCommitUnknown = sqldb.ErrCommitUnknown
 
 // ClaimTx claims a key inside tx, which must be on the store's database, so that the
 // claim commits or rolls back with the caller's own writes. Won holds only once tx has
-// committed. The TTL may be [NoExpiry]. Keys are shared with [Store.Claim].
+// committed. The TTL may be [NoExpiry]. Any other may count from the call, so make it
+// far longer than a transaction and its waits. Keys are shared with [Store.Claim].
 //
 // If another open transaction holds the key, ClaimTx waits for it to end, for as long
 // as ctx and the database allow. Taken leaves tx usable. After an error, roll tx back.
