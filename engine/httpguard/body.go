@@ -38,6 +38,10 @@ var (
 
 // holdBody is readBody within the configured limits.
 func (c *config) holdBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	if r.ContentLength > c.maxRequestBytes {
+		// With its body replaced, net/http would wait to drain the request before answering.
+		return nil, fmt.Errorf("%w: %w", errBodyNotHeld, errBodyTooLarge)
+	}
 	timed := c.timeBody(w, r)
 	body, err := readBody(r, c.maxRequestBytes)
 	timed.stop()

@@ -35,8 +35,12 @@ type guardedRun struct {
 	outer *guardedRun
 
 	admission
-	requestURI string
-	notApplied atomic.Bool
+	requestURI, path string
+	notApplied       atomic.Bool
+
+	// reroutedNotApplied is said of a copy with another path. That is this request
+	// under StripPrefix, but only one item of it under a batch endpoint.
+	reroutedNotApplied atomic.Bool
 }
 
 type guardedRunKey struct{}
@@ -60,12 +64,20 @@ func guardedRunOf(r *http.Request) *guardedRun {
 // takes the attempt back, and [Webhook] leaves the event unhandled. Call it before the
 // handler returns, and only when sure. After a timeout, nobody is. Outside those three
 // it does nothing.
+//
+// A handler that dispatches clones of its request should clear their RequestURI, so that
+// they cannot speak for the whole. If r has only another path than the guard saw, the
+// call frees a key or an attempt unless the response is 2xx.
 func NotApplied(r *http.Request) {
 	if r == nil {
 		return
 	}
 	for run := guardedRunOf(r); run != nil; run = run.outer {
-		run.notApplied.Store(true)
+		if r.URL.Path == run.path {
+			run.notApplied.Store(true)
+		} else {
+			run.reroutedNotApplied.Store(true)
+		}
 	}
 }
 
@@ -82,7 +94,7 @@ func IdempotencyKeyFrom(ctx context.Context) (key string, ok bool) {
 
 // serve runs next with ctx, and returns what it answered.
 func (g *guardedRun) serve(ctx context.Context, next http.Handler, recorder *recording.Recorder, r *http.Request) (response *recording.Response, complete bool) {
-	g.outer, g.requestURI = guardedRunOf(r), r.RequestURI
+	g.outer, g.requestURI, g.path = guardedRunOf(r), r.RequestURI, r.URL.Path
 	inner := r.WithContext(recorder.Watch(context.WithValue(ctx, guardedRunKey{}, g)))
 	defer handBack(r, inner)
 	next.ServeHTTP(recorder.Writer(), inner)
@@ -91,7 +103,8 @@ func (g *guardedRun) serve(ctx context.Context, next http.Handler, recorder *rec
 
 // freed reports whether the run is known to have had no effect.
 func (g *guardedRun) freed(c *config, response *recording.Response) bool {
-	return g.notApplied.Load() || slices.Contains(c.freeingStatuses, response.Status())
+	status := response.Status()
+	return g.notApplied.Load() || g.reroutedNotApplied.Load() && status/100 != 2 || slices.Contains(c.freeingStatuses, status)
 }
 
 // handBack shows outer middleware what would have been written to its own request, had

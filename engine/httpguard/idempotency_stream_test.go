@@ -114,6 +114,18 @@ func TestClientGoneBeforeTheResponse(t *testing.T) {
 	}
 }
 
+func TestGivingUpOnADerivedContextIsNotReplayed(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		done := r.Context().Done()
+		say(w, "id,amount\n")
+		leave()
+		<-done
+	}))
+	serve(handler, newRequest("POST", "/pay", "", "Idempotency-Key", "k").WithContext(ctx))
+	wantProblem(t, postKeyed(handler, "k", ""), 409, "outcome-unknown")
+}
+
 // lostClient fails every write, as a server's writer does once its client has gone.
 type lostClient struct{ *httptest.ResponseRecorder }
 

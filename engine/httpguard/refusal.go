@@ -29,8 +29,8 @@ func (c *config) refuse(w http.ResponseWriter, r *http.Request, p problem, cause
 func (c *config) refuseCaller(w http.ResponseWriter, r *http.Request, caller Identity, p problem, cause error) {
 	c.report(r, logLevel(r, p), Event{Action: ActionRefused, Reason: p.reason(), Err: cause, Identity: caller})
 
-	// A verdict on the request stands, and a guard further out may keep it. A failure to reach one must not.
-	if p.status != http.StatusConflict {
+	// A guard further out must keep a duplicate's refusal, or a retry would make it once the window ends.
+	if p.name != problemDuplicate.name {
 		NotApplied(r)
 	}
 	if p.status == http.StatusUnauthorized && c.constructor.challenge != "" {

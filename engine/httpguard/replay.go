@@ -70,7 +70,9 @@ func (g *replayGuard) conclude(w http.ResponseWriter, r *http.Request, next http
 		if v.identity.Tenant != "" && !errors.Is(v.err, engine.ErrTenantMismatch) {
 			ctx = engine.ContextWithTenant(ctx, v.identity.Tenant)
 		}
-		r = r.WithContext(&identityContext{ctx, v.identity})
+		inner := r.WithContext(&identityContext{ctx, v.identity})
+		defer handBack(r, inner)
+		r = inner
 	}
 	next.ServeHTTP(w, r)
 }

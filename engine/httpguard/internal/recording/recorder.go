@@ -48,7 +48,6 @@ type Recorder struct {
 	declaredTrailers []string
 	earlyTrailers    http.Header
 
-	writes  int
 	written int64
 
 	lostAt      time.Time
@@ -186,7 +185,6 @@ func keep[Text string | []byte](r *Recorder, text Text) bool {
 		return false
 	}
 	r.written += int64(len(text))
-	r.writes++
 	if r.reserve(len(text)) {
 		if len(r.response.Body) == 0 {
 			r.response.FirstWrite = len(text)
@@ -265,11 +263,11 @@ func (r *Recorder) Finish() (response *Response, complete bool) {
 
 // mayHaveGivenUp reports whether the end of the request's context may have cut the
 // response short. A handler that never looked at its context cannot have known. One
-// that answered in one piece, or only afterwards, said all that it meant to.
+// that began to answer only afterwards is taken to have said all that it meant to.
 func (r *Recorder) mayHaveGivenUp(silent bool) bool {
 	if !r.watch.looked.Load() || !r.watch.ended() {
 		return false
 	}
-	streaming := r.response.Flushed || r.beganInTime && r.writes > 1
+	streaming := r.response.Flushed || r.beganInTime
 	return silent || streaming || r.watch.lookedWhileResponding.Load()
 }

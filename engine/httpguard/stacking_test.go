@@ -1,0 +1,77 @@
+package httpguard_test
+
+import (
+	"bufio"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/onceward/onceward/engine/httpguard"
+	"github.com/onceward/onceward/engine/token"
+	"github.com/onceward/onceward/internal/servers/servertest"
+)
+
+func declining(w http.ResponseWriter, r *http.Request) {
+	httpguard.NotApplied(r)
+	w.WriteHeader(http.StatusBadGateway)
+}
+
+func TestAClonedItemDoesNotFreeItsBatch(t *testing.T) {
+	handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		item := r.Clone(r.Context())
+		item.URL.Path = "/item"
+		declining(httptest.NewRecorder(), item)
+		say(w, "one of two paid")
+	}))
+	postKeyed(handler, "k", "")
+	wantReplay(t, postKeyed(handler, "k", ""), "one of two paid")
+}
+
+func TestNotAppliedWorksUnderStripPrefix(t *testing.T) {
+	handler := keyGuardInMemory(t, http.StripPrefix("/v1", http.HandlerFunc(declining)))
+	for range 2 {
+		w := serve(handler, newRequest("POST", "/v1/pay", "", "Idempotency-Key", "k"))
+		if w.Code != http.StatusBadGateway || w.Header().Get("Idempotent-Replayed") != "" {
+			t.Errorf("got %d %v", w.Code, w.Header())
+		}
+	}
+}
+
+func TestASpentTokenDoesNotUseUpTheKey(t *testing.T) {
+	store := newStore(t)
+	tokens := must(token.New(store))
+	handler := keyGuard(newKeeper(t, store), httpguard.OneTimeToken(tokens, "pay", userOf, noLog)(&runCounter{}))
+	spent, unspent := must(tokens.Issue(t.Context(), "alice", "pay")), must(tokens.Issue(t.Context(), "alice", "pay"))
+	wantRun(t, postKeyed(handler, "first", "", "One-Time-Token", spent.Value), "run 1:")
+	wantProblem(t, postKeyed(handler, "second", "", "One-Time-Token", spent.Value), 409, "token-spent")
+	wantRun(t, postKeyed(handler, "second", "", "One-Time-Token", unspent.Value), "run 2:")
+}
+
+// The server finds temporary files to remove through the form.
+func TestSignedHandsBackTheRouteAndTheForm(t *testing.T) {
+	rig, mux := newGuardRig(t), http.NewServeMux()
+	mux.HandleFunc("POST /pay", func(_ http.ResponseWriter, r *http.Request) { servertest.Require(t, r.ParseForm()) })
+	r := signedPost(t, signedKey, "amount=10")()
+	serve(httpguard.Signed(rig.engine, rig.verifier)(mux), r)
+	if r.Pattern != "POST /pay" || r.PostForm.Get("amount") != "10" {
+		t.Errorf("outer middleware sees route %q and form %v", r.Pattern, r.PostForm)
+	}
+}
+
+func TestAnOversizedBodyIsRefusedBeforeItIsSent(t *testing.T) {
+	for _, handler := range []http.Handler{keyGuardInMemory(t, &runCounter{}), newGuardRig(t).signed()} {
+		server := httptest.NewServer(handler)
+		defer server.Close()
+		conn := must(net.Dial("tcp", server.Listener.Addr().String()))
+		defer conn.Close()
+		servertest.Require(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
+		must(fmt.Fprint(conn, "POST /pay HTTP/1.1\r\nHost: shop.test\r\nSignature: a\r\nIdempotency-Key: k\r\n",
+			"Content-Length: 2000000\r\nExpect: 100-continue\r\n\r\n"))
+		if status, err := bufio.NewReader(conn).ReadString('\n'); status != "HTTP/1.1 413 Request Entity Too Large\r\n" {
+			t.Errorf("got %q, %v", status, err)
+		}
+	}
+}
