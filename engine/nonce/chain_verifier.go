@@ -68,16 +68,23 @@ func NewChainVerifier(store tiers.Records, options ...ChainOption) (*ChainVerifi
 
 // Enroll starts a client on a chain, in place of any that it had. Authenticate the
 // commitment first. Sending one again never rewinds a chain: the current commitment
-// changes nothing, and one that was replaced gets ErrReplay.
+// changes nothing, and one that was replaced gets ErrReplay. So does a used link, within
+// the tolerance: one further back passes for a new chain, so never enroll a link.
 func (v *ChainVerifier) Enroll(ctx context.Context, tenant, client, commitment string) error {
 	key, start, err := v.parse(tenant, client, commitment)
 	if err != nil {
 		return err
 	}
+	if start == (link{}) { // it stands for no predecessor
+		return fmt.Errorf("%w: the commitment is all zeros; to shut a client out, enroll a chain and discard its seed", ErrMalformed)
+	}
 	for range maxRaces {
 		current, stored, err := v.load(ctx, key)
 		if err != nil || stored != nil && current.commitment == start {
 			return err
+		}
+		if stored != nil && v.follows(current.latest, start) {
+			return ErrReplay
 		}
 		// A commitment may only ever follow one predecessor. That lets an interrupted
 		// enrollment be repeated, and refuses it once a later one has taken its place.
