@@ -30,10 +30,11 @@ func Example() {
 		if err != nil {
 			return err // dedupe.ErrDuplicate, for attempt.Remaining longer
 		}
-		if err := saveComment(body); err != nil {
+		err = saveComment(body)
+		if errors.Is(err, errRejected) { // after a timeout it may have been saved
 			return errors.Join(err, guard.Release(ctx, attempt))
 		}
-		return nil
+		return err
 	}
 	fmt.Println(post(context.Background(), "user-7", []byte(`{"post":1,"text":"hi"}`)))
 	fmt.Println(post(context.Background(), "user-7", []byte(`{ "text": "hi", "post": 1 }`)))
@@ -43,7 +44,12 @@ func Example() {
 	// dedupe: the same action was made a moment ago
 }
 
+var errRejected = errors.New("the comment is too long")
+
 func saveComment(body []byte) error {
+	if len(body) > 1000 {
+		return errRejected
+	}
 	_, err := fmt.Printf("saved %s\n", body)
 	return err
 }

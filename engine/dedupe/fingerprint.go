@@ -29,7 +29,8 @@ func Fingerprint(content []byte) string {
 //
 // Numbers are compared by exact decimal value: 10.50 equals 10.5, no digit is
 // rounded away, and -0 differs from 0. Repeated keys all count, in their order.
-// An unpaired surrogate escape equals only itself.
+// An unpaired surrogate escape equals only itself. Keys that differ in case are
+// different keys, whose order is ignored, though encoding/json reads them into one field.
 //
 // Content that is not JSON in UTF-8, is larger than 8 MiB or nests deeper than 256
 // levels gets ErrMalformed.
