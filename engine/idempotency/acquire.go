@@ -62,7 +62,7 @@ func (k *Keeper) acquire(ctx context.Context, c *call, take func(vacancy) (tiers
 			}
 			result, err := k.answer(c, r)
 			return result, false, err
-		case k.reconcile != nil:
+		case k.reconcile != nil && !c.Rerun:
 			result, err := k.reconcileUnknown(ctx, c, stored.Value)
 			if errors.Is(err, errRunAgain) {
 				continue
@@ -72,7 +72,7 @@ func (k *Keeper) acquire(ctx context.Context, c *call, take func(vacancy) (tiers
 				continue
 			}
 			return result, false, err
-		case c.Rerun:
+		case c.Rerun || k.rerun:
 			from.untouched = Unknown
 		default:
 			result, err := k.answer(c, r)
@@ -112,7 +112,9 @@ func (k *Keeper) awaitEnd(ctx context.Context, c *call, stored tiers.Record, giv
 			return stored, err
 		}
 	}
-	for poll := firstPoll; k.wait > 0 && c.runningIn(stored); poll = min(poll+poll/2, slowestPoll) {
+	// A result that expired between two polls would be run again.
+	slowest := max(min(slowestPoll, c.Retention/4), firstPoll)
+	for poll := firstPoll; k.wait > 0 && c.runningIn(stored); poll = min(poll+poll/2, slowest) {
 		if giveUp.IsZero() {
 			*giveUp = time.Now().Add(k.wait)
 		}

@@ -2,6 +2,7 @@ package idempotency
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/onceward/onceward/engine"
 	"github.com/onceward/onceward/tiers"
@@ -45,7 +46,8 @@ var (
 // key for a retry. A timeout is no such failure. NotApplied(nil) is nil.
 //
 // The mark frees one key only: an outer operation that passes on the error of an
-// inner Do must mark it again.
+// inner Do must mark it again. An error that wraps several, as from errors.Join,
+// frees the key only if all of them are marked, or if it is marked as a whole.
 func NotApplied(err error) error {
 	if err == nil {
 		return nil
@@ -62,9 +64,19 @@ func (e *notApplied) Error() string        { return e.cause.Error() }
 func (e *notApplied) Unwrap() error        { return e.cause }
 func (e *notApplied) Is(target error) bool { return target == ErrNotApplied }
 
+// freesKey cannot use errors.As, which is content with one marked branch of several.
 func freesKey(err error) bool {
-	mark, marked := errors.AsType[*notApplied](err)
-	return marked && !mark.used
+	switch err := err.(type) { //nolint:errorlint // this is the walk
+	case *notApplied:
+		return !err.used
+	case interface{ Unwrap() error }:
+		return freesKey(err.Unwrap())
+	case interface{ Unwrap() []error }:
+		causes := err.Unwrap()
+		return len(causes) > 0 && !slices.ContainsFunc(causes, func(cause error) bool { return !freesKey(cause) })
+	default:
+		return false
+	}
 }
 
 // useMark keeps err from freeing the key of an enclosing operation.

@@ -16,6 +16,7 @@ import (
 	"github.com/onceward/onceward/engine/internal/faulty"
 	"github.com/onceward/onceward/internal/servers/servertest"
 	"github.com/onceward/onceward/tiers"
+	"github.com/onceward/onceward/tiers/memstore"
 )
 
 var doubts = []faulty.Fault{faulty.Refuse, faulty.LoseReply, faulty.Postpone}
@@ -146,16 +147,44 @@ func TestRepairsAreBoundedAndReported(t *testing.T) {
 		keeper, err := idempotency.New(store)
 		wantError(t, err, nil)
 		store.Always(faulty.Refuse)
-		for n := range 10_050 {
+		for n := range 5050 {
 			wantRefusal(t, keeper, idempotency.Request{Key: fmt.Sprint(n)}, idempotency.ErrUnavailable)
 		}
-		if stats := keeper.Stats(); stats.RepairsPending != 10_000 || stats.RepairsDropped != 50 {
+		if stats := keeper.Stats(); stats.RepairsPending != 5000 || stats.RepairsDropped != 50 {
 			t.Fatalf("got %+v", stats)
 		}
-		if err := keeper.Close(); !errors.Is(err, idempotency.ErrUnavailable) || !strings.Contains(err.Error(), "10000") {
+		if err := keeper.Close(); !errors.Is(err, idempotency.ErrUnavailable) || !strings.Contains(err.Error(), "5000") {
 			t.Fatalf("Close returned %v", err)
 		}
 		wantError(t, keeper.Close(), nil)
+	})
+}
+
+func TestRefusedCallsLeaveRoomToSaveAResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := faulty.Wrap(newMemory(t))
+		keeper := newKeeper(t, store)
+		run := hold(t, keeper, order(t))
+		store.Always(faulty.Refuse)
+		for range 10_000 {
+			wantRefusal(t, keeper, idempotency.Request{Key: "another"}, idempotency.ErrUnavailable)
+		}
+		result, _ := run.finish("paid", nil)
+		wantError(t, result.SaveErr, idempotency.ErrUnavailable)
+		store.Always(faulty.None)
+		time.Sleep(time.Minute)
+		wantReplay(t, keeper, order(t), "paid")
+	})
+}
+
+func TestAFullStoreRecoversAsItsRecordsExpire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, err := memstore.New(memstore.WithRecordCapacity(1, 1<<20))
+		keeper := newKeeper(t, servertest.Own(t, store, err), idempotency.WithRetention(time.Second))
+		wantRun(t, keeper, idempotency.Request{Key: "first"}, "paid")
+		wantRefusal(t, keeper, idempotency.Request{Key: "second"}, idempotency.ErrUnavailable)
+		time.Sleep(10 * time.Second)
+		wantRun(t, keeper, idempotency.Request{Key: "third"}, "paid")
 	})
 }
 

@@ -122,7 +122,7 @@ func (k *Keeper) save(ctx context.Context, held *lease, end record) error {
 	}
 	switch {
 	case errors.Is(err, ErrUnavailable):
-		k.repairs.add(s)
+		k.repairs.add(s, maxRepairs)
 	case err == nil && end.state == Done:
 		k.cache.expect(held.key)
 	}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/onceward/onceward/engine/idempotency"
@@ -108,6 +109,42 @@ func TestInnerNotAppliedDoesNotFreeTheOuterKey(t *testing.T) {
 		wantState(t, keeper, outer, want)
 	}
 	wantError(t, idempotency.NotApplied(nil), nil)
+}
+
+func TestSeveralErrorsFreeAKeyOnlyIfAllAreMarked(t *testing.T) {
+	declined := idempotency.NotApplied(errDeclined)
+	for failure, want := range map[error]idempotency.State{
+		errors.Join(errTimeout, declined):                                    idempotency.Unknown,
+		fmt.Errorf("paying: %w", fmt.Errorf("%w, %w", declined, errTimeout)): idempotency.Unknown,
+		errors.Join(declined, nil, idempotency.ErrNotApplied):                idempotency.Free,
+		idempotency.NotApplied(errors.Join(errTimeout, errDeclined)):         idempotency.Free,
+		fmt.Errorf("paying: %w", declined):                                   idempotency.Free,
+	} {
+		keeper := newKeeper(t, newMemory(t))
+		wantFailure(t, keeper, order(t), failure)
+		if got := stateOf(t, keeper, order(t)); got != want {
+			t.Errorf("after %q the key is %v; want %v", failure, got, want)
+		}
+	}
+}
+
+func TestARequestsOwnRerunPassesOverReconcile(t *testing.T) {
+	keeper := newKeeper(t, newMemory(t), idempotency.WithReconcile(func(context.Context, idempotency.Request) ([]byte, error) {
+		return []byte("some payment"), nil
+	}))
+	request := order(t)
+	request.Rerun = true
+	wantFailure(t, keeper, request, errTimeout)
+	wantRun(t, keeper, request, "again")
+}
+
+func TestAWaiterSeesAShortLivedResult(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		keeper := newKeeper(t, newMemory(t), idempotency.WithWait(time.Minute), idempotency.WithRetention(20*time.Millisecond))
+		run := hold(t, keeper, order(t))
+		time.AfterFunc(800*time.Millisecond, func() { run.succeed(t, "paid") })
+		wantReplay(t, keeper, order(t), "paid")
+	})
 }
 
 func TestCallersOwnTheirResults(t *testing.T) {

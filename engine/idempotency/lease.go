@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/onceward/onceward/internal/batch"
+	"github.com/onceward/onceward/internal/contract"
 	"github.com/onceward/onceward/tiers"
 )
 
@@ -42,8 +42,8 @@ func (k *Keeper) takeLease(ctx context.Context, c *call, from vacancy) (*lease, 
 	l.value = l.record.appendTo(l.firstValue[:0])
 
 	existing, taken, err := put(ctx, k.store, l.key, from.value, l.value, l.ttl())
-	if errors.Is(err, batch.ErrFull) || errors.Is(err, batch.ErrClosed) {
-		return nil, existing, err // never sent
+	if contract.WasRefused(err) {
+		return nil, existing, err // there is nothing to undo
 	}
 	if worthRepeating(ctx, err) {
 		existing, taken, err = put(ctx, k.store, l.key, from.value, l.value, l.ttl())
@@ -55,7 +55,7 @@ func (k *Keeper) takeLease(ctx context.Context, c *call, from vacancy) (*lease, 
 		// The write may have happened or may yet happen, but the work has not begun.
 		undo := l.settlement(l.record.ended(from.untouched, nil))
 		undo.replaces = from.value
-		k.repairs.add(undo)
+		k.repairs.add(undo, maxUndos)
 		return nil, existing, err
 	}
 	if !taken {

@@ -93,7 +93,7 @@ func WithRerun() Option {
 //
 //   - a result: the run took effect, and this is stored and replayed;
 //   - [NotApplied]: it did not and no longer can, so the operation runs again;
-//   - any other error: the outcome stays unknown, even under a re-run policy.
+//   - any other error: the outcome stays unknown, even under [WithRerun].
 //
 // Concurrent retries may each call it, so it should only read. The default is none.
 func WithReconcile(reconcile func(ctx context.Context, request Request) ([]byte, error)) Option {

@@ -17,6 +17,9 @@ const (
 	maxRepairs     = 10_000
 	maxRepairBytes = 64 << 20
 
+	// Every call during an outage may leave an undo, and those must not crowd out results.
+	maxUndos = maxRepairs / 2
+
 	repairFor     = time.Hour
 	repairWave    = 64
 	fastestRepair = 10 * time.Millisecond
@@ -45,10 +48,11 @@ type repair struct {
 
 func (s settlement) size() int { return len(s.value) + len(s.replaces) }
 
-func (r *repairs) add(s settlement) {
+// add drops s if limit repairs are already waiting.
+func (r *repairs) add(s settlement, limit int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed || len(r.pending) >= maxRepairs || r.bytes+s.size() > maxRepairBytes {
+	if r.closed || len(r.pending) >= limit || r.bytes+s.size() > maxRepairBytes {
 		r.dropped++
 		return
 	}

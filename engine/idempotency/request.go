@@ -28,7 +28,7 @@ type Request struct {
 	// Retention replaces the keeper's retention for this key, unless it is zero.
 	Retention time.Duration
 
-	// Rerun applies WithRerun to this call.
+	// Rerun applies WithRerun to this call, and passes over any reconcile callback.
 	Rerun bool
 }
 
@@ -61,7 +61,6 @@ func (k *Keeper) newCall(request Request) (call, error) {
 		return call{}, fmt.Errorf("%w: Retention is %v; give zero for the default, or at most five years", ErrMalformed, request.Retention)
 	}
 	request.Retention = cmp.Or(request.Retention, k.retention)
-	request.Rerun = request.Rerun || k.rerun
 	sum := sha256.Sum256(request.Fingerprint)
 	return call{Request: request, key: key, fingerprint: digest(sum[:])}, nil
 }

@@ -17,7 +17,8 @@ type Stats struct {
 	SaveErrors uint64
 
 	// RepairsPending is the number of writes waiting for the store to return. At
-	// most 10,000 or 64 MiB wait, each for an hour.
+	// most 10,000 or 64 MiB wait, each for an hour. Half of the places are kept
+	// for runs that have ended.
 	RepairsPending int
 
 	// RepairsDropped counts writes given up. Their keys may end as unknown.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/onceward/onceward/internal/sqldb"
 	"github.com/onceward/onceward/tiers"
 )
 
@@ -38,10 +39,10 @@ func (k *Keeper) DoTx(ctx context.Context, request Request, work func(ctx contex
 	var value []byte
 	result, taken, err := k.acquire(ctx, &c, func(from vacancy) (existing tiers.Record, taken bool, err error) {
 		err = store.InTx(ctx, func(tx *sql.Tx, records tiers.Records) (err error) {
-			// Nobody else sees this record, so it needs no lease. It only has to
-			// outlast the transaction.
+			// This record only has to outlast the transaction. Others see it only if the
+			// work commits by itself, and then the outcome is indeed unknown.
 			running := c.running()
-			reserved := running.encode()
+			reserved := running.ended(Unknown, nil).encode()
 			if existing, taken, err = put(ctx, records, c.key, from.value, reserved, c.Retention+maxLease); !taken {
 				return err
 			}
@@ -51,6 +52,10 @@ func (k *Keeper) DoTx(ctx context.Context, request Request, work func(ctx contex
 			}
 			return saveInTx(ctx, records, c.key, reserved, running.ended(Done, value))
 		})
+		if !taken && sqldb.Deadlocked(err) {
+			// On MySQL, those who wait for a rival deadlock when it rolls back. No work has run.
+			return tiers.Record{}, false, nil
+		}
 		return existing, taken, err
 	})
 	if taken && err == nil {

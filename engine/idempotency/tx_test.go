@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/onceward/onceward/engine/idempotency"
 	"github.com/onceward/onceward/internal/servers/eachstore"
@@ -96,6 +97,30 @@ func TestDoTx(t *testing.T) {
 				t.Fatalf("got %+v, %v", result, err)
 			}
 			wantEffects(t, 1)
+		})
+
+		t.Run("waiters outlast a rival that rolls back", func(t *testing.T) {
+			var waiters sync.WaitGroup
+			_, err := a.DoTx(t.Context(), order(t), writing(t, func(context.Context) ([]byte, error) {
+				for range 6 {
+					waiters.Go(func() {
+						if _, err := b.DoTx(t.Context(), order(t), writing(t, returning("paid"))); err != nil {
+							t.Error(err)
+						}
+					})
+				}
+				time.Sleep(300 * time.Millisecond) // any that are not yet waiting pass all the same
+				return nil, errTimeout
+			}))
+			waiters.Wait()
+			wantError(t, err, errTimeout)
+			wantEffects(t, 1)
+		})
+
+		t.Run("work that commits by itself can be settled", func(t *testing.T) {
+			_, err := a.DoTx(t.Context(), order(t), func(_ context.Context, tx *sql.Tx) ([]byte, error) { return nil, tx.Commit() })
+			wantError(t, err, idempotency.ErrUnavailable)
+			wantState(t, b, order(t), idempotency.Unknown)
 		})
 
 		t.Run("keys are shared with Do", func(t *testing.T) {

@@ -16,8 +16,8 @@ import (
 
 // Both match tiers.ErrUnavailable, and mean that the operation was not sent.
 var (
-	ErrFull   = contract.Unavailable(errors.New("too many operations are waiting for the store"))
-	ErrClosed = contract.Unavailable(errors.New("the store is closed"))
+	ErrFull   = contract.Refused(errors.New("too many operations are waiting for the store"))
+	ErrClosed = contract.Refused(errors.New("the store is closed"))
 )
 
 // Config sets a queue's limits. All must be positive.

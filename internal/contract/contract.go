@@ -32,3 +32,16 @@ func Unavailable(cause error) error {
 	}
 	return fmt.Errorf("%w: %w", tiers.ErrUnavailable, cause)
 }
+
+type refusedError struct{ error }
+
+func (e refusedError) Unwrap() error { return e.error }
+
+// Refused is Unavailable for an operation that has not been applied, and never will be.
+func Refused(cause error) error { return refusedError{Unavailable(cause)} }
+
+// WasRefused reports whether err came from Refused.
+func WasRefused(err error) bool {
+	_, refused := errors.AsType[refusedError](err)
+	return refused
+}

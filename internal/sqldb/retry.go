@@ -29,6 +29,11 @@ func Contended(err error) bool {
 		strings.Contains(err.Error(), "schema is locked")
 }
 
+// Deadlocked reports whether the database ended a transaction to break a deadlock.
+func Deadlocked(err error) bool {
+	return err != nil && (sqlState(err) == "40P01" || isMySQLError(err, "1213"))
+}
+
 // staleSnapshot reports whether SQLite refused a write because the transaction
 // has read data that changed since. Only a new transaction cures that.
 func staleSnapshot(err error) bool {

@@ -27,7 +27,7 @@ type recordShard struct {
 }
 
 func newRecords(capacity int, valueBytes int64) *records {
-	r := &records{errFull: contract.Unavailable(fmt.Errorf(
+	r := &records{errFull: contract.Refused(fmt.Errorf(
 		"memstore: no room for the record within %d records and %d bytes of values; raise WithRecordCapacity or shorten retention",
 		capacity, valueBytes))}
 	r.held.limit, r.bytes.limit = int64(capacity), valueBytes

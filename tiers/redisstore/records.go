@@ -79,7 +79,7 @@ func (s *Store) writeRecord(ctx context.Context, op recordOp, value []byte) (rec
 func (s *Store) doRecord(ctx context.Context, op recordOp) (recordAnswer, error) {
 	p := s.partitionOf(&op.key)
 	if err := p.available(); err != nil {
-		return recordAnswer{}, err
+		return recordAnswer{}, contract.Refused(err)
 	}
 	size := int64(op.size())
 	if size <= largeOperation {
