@@ -41,7 +41,7 @@ func clientOption(address string, c config) (rueidis.ClientOption, error) {
 	option.ClusterOption.ShardsRefreshInterval = topologyInterval
 	option.ClusterOption.MaxMovedRedirections = maxRedirections
 	option.ReadBufferEachConn, option.WriteBufferEachConn = bufferSize, bufferSize
-	option.CacheSizeEachConn = sizing.CachedReadBytes
+	option.NewCacheStoreFn, option.CacheSizeEachConn = newReplyCache, sizing.CachedReadBytes
 	option.DisableAutoPipelining = true // link chooses for each batch
 	option.BlockingPoolCleanup = time.Minute
 
