@@ -47,7 +47,7 @@ func (s *Sentinel) start(ctx context.Context, flavour Flavour, args []string) (e
 	}
 	s.started = append(s.started, s.Replica)
 	for range 3 {
-		if err := s.addSentinel(ctx); err != nil {
+		if err := s.addSentinel(ctx, s.Primary.Port); err != nil {
 			return err
 		}
 	}
@@ -72,16 +72,16 @@ sentinel down-after-milliseconds %[2]s 1000
 sentinel failover-timeout %[2]s 3000
 `
 
-func (s *Sentinel) addSentinel(ctx context.Context) error {
+func (s *Sentinel) addSentinel(ctx context.Context, watchedPort int, args ...string) error {
 	dir, err := os.MkdirTemp("", "onceward-sentinel-")
 	if err != nil {
 		return err
 	}
-	sentinel := &Redis{Dir: dir}
+	sentinel := &Redis{Dir: dir, args: args}
 	s.started, s.Sentinels = append(s.started, sentinel), append(s.Sentinels, sentinel)
 	// Another process can take the port between choosing it and binding it.
 	for range 3 {
-		if err = s.launch(ctx, sentinel); err == nil {
+		if err = s.launch(ctx, sentinel, watchedPort); err == nil {
 			break
 		}
 	}
@@ -89,16 +89,16 @@ func (s *Sentinel) addSentinel(ctx context.Context) error {
 }
 
 // launch differs from Restart in that a sentinel insists on a file to rewrite.
-func (s *Sentinel) launch(ctx context.Context, sentinel *Redis) (err error) {
+func (s *Sentinel) launch(ctx context.Context, sentinel *Redis, watchedPort int) (err error) {
 	if sentinel.Port, err = FreePort(); err != nil {
 		return err
 	}
 	sentinel.Addr = net.JoinHostPort("127.0.0.1", strconv.Itoa(sentinel.Port))
 	config := filepath.Join(sentinel.Dir, "sentinel.conf")
-	if err := os.WriteFile(config, fmt.Appendf(nil, sentinelConfig, sentinel.Port, MasterSet, s.Primary.Port), 0o600); err != nil {
+	if err := os.WriteFile(config, fmt.Appendf(nil, sentinelConfig, sentinel.Port, MasterSet, watchedPort), 0o600); err != nil {
 		return err
 	}
-	command := exec.Command(s.Primary.program, config, "--sentinel", "--dir", sentinel.Dir)
+	command := exec.Command(s.Primary.program, append([]string{config, "--sentinel", "--dir", sentinel.Dir}, sentinel.args...)...)
 	if sentinel.process, err = startProcess(command, filepath.Join(sentinel.Dir, "log")); err != nil {
 		return err
 	}

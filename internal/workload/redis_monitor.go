@@ -30,9 +30,10 @@ func newRedisMonitor(url string) (*redisMonitor, error) {
 		return nil, errors.New("the Redis URL is malformed") // the parser's error may quote the password
 	}
 	option.DisableCache, option.DisableRetry, option.PipelineMultiplex = true, true, -1
+	option.Sentinel.TLSConfig = option.TLSConfig
 	client, err := rueidis.NewClient(option)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("connecting to read the server's figures: %w", err)
 	}
 	return &redisMonitor{client}, nil
 }

@@ -115,6 +115,16 @@ func TestAnExistingServerIsLeftAsItWas(t *testing.T) {
 			t.Errorf("the keys are %.200q", keys)
 		}
 	})
+	t.Run("sentinel over TLS", func(t *testing.T) {
+		secure, c := servertest.Secure(t), small(Validate, Redis)
+		c.URL = secure.SentinelURL + "&skip_verify"
+		mustPass(t, c)
+		reply, err := secure.Primary().Do(t.Context(), "DBSIZE")
+		servertest.Require(t, err)
+		if keys, err := reply.AsInt64(); keys != 0 || err != nil {
+			t.Errorf("%d keys are left: %v", keys, err)
+		}
+	})
 	t.Run("sqlite", func(t *testing.T) {
 		database, c := eachstore.SQLite(t), small(Validate, SQLite)
 		c.URL = database.DSN

@@ -3,20 +3,13 @@ package redisstore_test
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
 	"errors"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/redis/rueidis"
 
-	"github.com/onceward/onceward/internal/servers"
 	"github.com/onceward/onceward/internal/servers/servertest"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/redisstore"
@@ -73,26 +66,15 @@ func TestURLs(t *testing.T) {
 
 func TestTLS(t *testing.T) {
 	t.Parallel()
-	donor := httptest.NewTLSServer(nil) // for its loopback certificate
-	donor.Close()
-	key, err := x509.MarshalPKCS8PrivateKey(donor.TLS.Certificates[0].PrivateKey)
-	must(t, err)
-	file := filepath.Join(t.TempDir(), "server.pem")
-	must(t, os.WriteFile(file, append(
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), 0o600))
-	port, err := servers.FreePort()
-	must(t, err)
-	servertest.Redis(t, "--tls-port", strconv.Itoa(port), "--tls-cert-file", file, "--tls-key-file", file, "--tls-auth-clients", "no")
-
-	url := "rediss://127.0.0.1:" + strconv.Itoa(port)
-	_, err = tryOpen(t, url)
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); !ok {
-		t.Fatalf("an unknown certificate gave %v", err)
+	secure := servertest.Secure(t)
+	trust := redisstore.WithClientOptions(func(o *rueidis.ClientOption) { o.TLSConfig.RootCAs = secure.Roots })
+	for _, url := range []string{secure.URL, secure.SentinelURL} {
+		_, err := tryOpen(t, url)
+		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); !ok {
+			t.Errorf("%s: an unknown certificate gave %v", url, err)
+		}
+		expect(t, open(t, url, trust), fresh(), tiers.Won)
 	}
-	roots := x509.NewCertPool()
-	roots.AddCert(donor.Certificate())
-	expect(t, open(t, url, redisstore.WithClientOptions(func(o *rueidis.ClientOption) { o.TLSConfig.RootCAs = roots })), fresh(), tiers.Won)
 }
 
 func TestOpenEndsWithItsContext(t *testing.T) {

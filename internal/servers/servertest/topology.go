@@ -33,3 +33,10 @@ func Cluster(t testing.TB, flavour servers.Flavour, shape servers.ClusterShape, 
 	cluster, err := servers.StartCluster(t.Context(), flavour, shape, args...)
 	return Own(t, cluster, err)
 }
+
+// Secure starts a primary and a sentinel that speak TLS.
+func Secure(t testing.TB) *servers.Secure {
+	t.Helper()
+	secure, err := servers.StartSecure(t.Context())
+	return Own(t, secure, err)
+}
