@@ -73,9 +73,11 @@ func chainEnrollment(t *testing.T, here, there tiers.Store) {
 	advance(t, a, second, 1, nil)
 
 	advance(t, a, second, 3, nil)
-	used, err := second.Link(1)
-	wantError(t, err, nil)
-	wantError(t, a.Enroll(t.Context(), t.Name(), client, used), nonce.ErrReplay)
+	for n := range 3 {
+		used, err := second.Link(n + 1)
+		wantError(t, err, nil)
+		wantError(t, a.Enroll(t.Context(), t.Name(), client, used), nonce.ErrReplay)
+	}
 	wantError(t, a.Enroll(t.Context(), t.Name(), client, "c1."+strings.Repeat("0", 64)), nonce.ErrMalformed)
 	advance(t, a, second, 2, nonce.ErrReplay)
 }

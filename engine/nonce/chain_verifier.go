@@ -68,8 +68,8 @@ func NewChainVerifier(store tiers.Records, options ...ChainOption) (*ChainVerifi
 
 // Enroll starts a client on a chain, in place of any that it had. Authenticate the
 // commitment first. Sending one again never rewinds a chain: the current commitment
-// changes nothing, and one that was replaced gets ErrReplay. So does a used link, within
-// the tolerance: one further back passes for a new chain, so never enroll a link.
+// changes nothing, and one that was replaced gets ErrReplay. So does a used link of the
+// current chain, within the tolerance. Any other passes for a new chain, so never enroll a link.
 func (v *ChainVerifier) Enroll(ctx context.Context, tenant, client, commitment string) error {
 	key, start, err := v.parse(tenant, client, commitment)
 	if err != nil {
@@ -83,7 +83,7 @@ func (v *ChainVerifier) Enroll(ctx context.Context, tenant, client, commitment s
 		if err != nil || stored != nil && current.commitment == start {
 			return err
 		}
-		if stored != nil && v.follows(current.latest, start) {
+		if stored != nil && (start == current.latest || v.follows(current.latest, start)) {
 			return ErrReplay
 		}
 		// A commitment may only ever follow one predecessor. That lets an interrupted
