@@ -112,9 +112,13 @@ func (k *Keeper) awaitEnd(ctx context.Context, c *call, stored tiers.Record, giv
 			return stored, err
 		}
 	}
-	// A result that expired between two polls would be run again.
-	slowest := max(min(slowestPoll, c.Retention/4), firstPoll)
-	for poll := firstPoll; k.wait > 0 && c.runningIn(stored); poll = min(poll+poll/2, slowest) {
+	for poll := firstPoll; k.wait > 0; poll = min(poll+poll/2, slowestPoll) {
+		rival, running := c.runningIn(stored)
+		if !running {
+			break
+		}
+		// A result that expired between two polls would be run again.
+		poll = max(min(poll, rival.retention/4), firstPoll)
 		if giveUp.IsZero() {
 			*giveUp = time.Now().Add(k.wait)
 		}
@@ -138,12 +142,12 @@ func (k *Keeper) awaitEnd(ctx context.Context, c *call, stored tiers.Record, giv
 	return stored, nil
 }
 
-func (c *call) runningIn(stored tiers.Record) bool {
+func (c *call) runningIn(stored tiers.Record) (_ record, running bool) {
 	if stored.Value == nil {
-		return false
+		return record{}, false
 	}
 	r, err := observe(stored)
-	return err == nil && r.state == Running && r.fingerprint == c.fingerprint
+	return r, err == nil && r.state == Running && r.fingerprint == c.fingerprint
 }
 
 var (

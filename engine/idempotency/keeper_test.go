@@ -140,10 +140,10 @@ func TestARequestsOwnRerunPassesOverReconcile(t *testing.T) {
 
 func TestAWaiterSeesAShortLivedResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		keeper := newKeeper(t, newMemory(t), idempotency.WithWait(time.Minute), idempotency.WithRetention(20*time.Millisecond))
-		run := hold(t, keeper, order(t))
+		store := newMemory(t)
+		run := hold(t, newKeeper(t, store, idempotency.WithRetention(20*time.Millisecond)), order(t))
 		time.AfterFunc(800*time.Millisecond, func() { run.succeed(t, "paid") })
-		wantReplay(t, keeper, order(t), "paid")
+		wantReplay(t, newKeeper(t, store, idempotency.WithWait(time.Minute)), order(t), "paid")
 	})
 }
 

@@ -17,7 +17,8 @@ type transactor interface {
 
 // DoTx is [Keeper.Do] for work that only writes to the database of a sqlstore. It
 // commits those writes and the result in one transaction, so the effect happens
-// exactly once. Work must use tx, and neither commit it nor roll it back.
+// exactly once. Work must use tx, and neither commit it nor roll it back. On MySQL
+// that rules out statements that commit by themselves, such as CREATE TABLE.
 //
 // Any error, panic or crash rolls back and frees the key, and so does a result
 // over MaxResultSize. After ErrUnavailable the commit may have happened; a retry
@@ -39,11 +40,13 @@ func (k *Keeper) DoTx(ctx context.Context, request Request, work func(ctx contex
 	var value []byte
 	result, taken, err := k.acquire(ctx, &c, func(from vacancy) (existing tiers.Record, taken bool, err error) {
 		err = store.InTx(ctx, func(tx *sql.Tx, records tiers.Records) (err error) {
-			// This record only has to outlast the transaction. Others see it only if the
-			// work commits by itself, and then the outcome is indeed unknown.
+			// This record has to outlast the transaction. Others see it only if the work
+			// commits by itself: as running for one lease, and then as unknown.
 			running := c.running()
-			reserved := running.ended(Unknown, nil).encode()
-			if existing, taken, err = put(ctx, records, c.key, from.value, reserved, c.Retention+maxLease); !taken {
+			reservation := running
+			reservation.retention = max(c.Retention, maxLease)
+			reserved := reservation.encode()
+			if existing, taken, err = put(ctx, records, c.key, from.value, reserved, k.lease+reservation.retention); !taken {
 				return err
 			}
 			k.counts.runs.Add(1)

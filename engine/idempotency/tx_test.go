@@ -118,9 +118,21 @@ func TestDoTx(t *testing.T) {
 		})
 
 		t.Run("work that commits by itself can be settled", func(t *testing.T) {
-			_, err := a.DoTx(t.Context(), order(t), func(_ context.Context, tx *sql.Tx) ([]byte, error) { return nil, tx.Commit() })
+			brief := newKeeper(t, database.Store(t), idempotency.WithLease(10*time.Millisecond))
+			_, err := brief.DoTx(t.Context(), order(t), func(_ context.Context, tx *sql.Tx) ([]byte, error) { return nil, tx.Commit() })
 			wantError(t, err, idempotency.ErrUnavailable)
+			time.Sleep(50 * time.Millisecond)
 			wantState(t, b, order(t), idempotency.Unknown)
+		})
+
+		t.Run("work that commits by itself holds a lease", func(t *testing.T) {
+			patient := newKeeper(t, database.Store(t), idempotency.WithLease(time.Hour))
+			_, err := patient.DoTx(t.Context(), order(t), func(_ context.Context, tx *sql.Tx) ([]byte, error) {
+				wantError(t, tx.Commit(), nil)
+				wantState(t, b, order(t), idempotency.Running)
+				return nil, nil
+			})
+			wantError(t, err, idempotency.ErrUnavailable)
 		})
 
 		t.Run("keys are shared with Do", func(t *testing.T) {
