@@ -3,6 +3,7 @@ package httpguard
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -38,8 +39,11 @@ type guardedRun struct {
 	requestURI, path string
 	notApplied       atomic.Bool
 
-	// reroutedNotApplied is said of a copy with another path. That is this request
-	// under StripPrefix, but only one item of it under a batch endpoint.
+	// url is shared with the request, whose path middleware may rewrite in place.
+	url *url.URL
+
+	// reroutedNotApplied is said under a shortened or rewritten path. That is most
+	// likely this request, but could be one item of it under a batch endpoint.
 	reroutedNotApplied atomic.Bool
 }
 
@@ -66,16 +70,18 @@ func guardedRunOf(r *http.Request) *guardedRun {
 // it does nothing.
 //
 // A handler that dispatches clones of its request should clear their RequestURI, so that
-// they cannot speak for the whole. If r has only another path than the guard saw, the
-// call frees a key or an attempt unless the response is 2xx.
+// they cannot speak for the whole. If r's path has lost a prefix or been rewritten in
+// place, the call counts unless the response is 2xx. On a copy with any other path it
+// does nothing.
 func NotApplied(r *http.Request) {
 	if r == nil {
 		return
 	}
 	for run := guardedRunOf(r); run != nil; run = run.outer {
-		if r.URL.Path == run.path {
+		switch {
+		case r.URL.Path == run.path:
 			run.notApplied.Store(true)
-		} else {
+		case r.URL == run.url || strings.HasSuffix(run.path, r.URL.Path):
 			run.reroutedNotApplied.Store(true)
 		}
 	}
@@ -94,7 +100,7 @@ func IdempotencyKeyFrom(ctx context.Context) (key string, ok bool) {
 
 // serve runs next with ctx, and returns what it answered.
 func (g *guardedRun) serve(ctx context.Context, next http.Handler, recorder *recording.Recorder, r *http.Request) (response *recording.Response, complete bool) {
-	g.outer, g.requestURI, g.path = guardedRunOf(r), r.RequestURI, r.URL.Path
+	g.outer, g.requestURI, g.path, g.url = guardedRunOf(r), r.RequestURI, r.URL.Path, r.URL
 	inner := r.WithContext(recorder.Watch(context.WithValue(ctx, guardedRunKey{}, g)))
 	defer handBack(r, inner)
 	next.ServeHTTP(recorder.Writer(), inner)

@@ -144,11 +144,16 @@ func (h *idempotentHandler) record(ctx context.Context, w http.ResponseWriter, r
 	recorder := recording.New(w, r.Method, recording.Settings{Limit: h.maxResponseBytes, Cookies: h.storeCookies, Patient: h.detach})
 	run := &guardedRun{admission: admission{keeper: h.keeper, key: key}}
 	pattern := r.Pattern
-	response, complete := run.serve(ctx, h.next, recorder, r)
+	next, body := h.next, (*upload)(nil)
+	if h.ignoreBodies {
+		body = new(upload)
+		next = body.feeding(next)
+	}
+	response, complete := run.serve(ctx, next, recorder, r)
 	switch {
 	case run.freed(h.config, response):
 		return nil, idempotency.ErrNotApplied
-	case !complete:
+	case !complete || body != nil && body.brokeOff.Load():
 		return nil, errResponseCutShort
 	case response.Kind == recording.TooLarge:
 		h.logger.WarnContext(ctx, "httpguard: a response is too large to replay; see WithMaxResponseBytes",

@@ -164,7 +164,8 @@ func WithExactBodies() Option {
 // WithoutBodyCheck leaves the body unread, for uploads of any size and for handlers
 // that answer while the client is still sending. Requests that differ only in their
 // bodies then count as the same. By default the whole body is read and compared
-// first. [Idempotency] and [DuplicateSubmit] take it.
+// first. [Idempotency] and [DuplicateSubmit] take it. If an upload breaks off, Idempotency
+// leaves the outcome unknown, unless the handler calls [NotApplied].
 func WithoutBodyCheck() Option {
 	return newOption("WithoutBodyCheck", []*constructor{forIdempotency, forDuplicateSubmit}, func(c *config) error {
 		c.ignoreBodies = true

@@ -30,12 +30,53 @@ func TestAClonedItemDoesNotFreeItsBatch(t *testing.T) {
 	wantReplay(t, postKeyed(handler, "k", ""), "one of two paid")
 }
 
-func TestNotAppliedWorksUnderStripPrefix(t *testing.T) {
-	handler := keyGuardInMemory(t, http.StripPrefix("/v1", http.HandlerFunc(declining)))
+func TestAGuardsRefusalOfOneItemDoesNotFreeItsBatch(t *testing.T) {
+	store, charges := newStore(t), 0
+	coupon := httpguard.OneTimeToken(must(token.New(store)), "coupon", userOf, noLog)(&runCounter{})
+	handler := keyGuard(newKeeper(t, store), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		charges++
+		item := r.Clone(r.Context())
+		item.URL.Path = "/coupon"
+		coupon.ServeHTTP(w, item)
+	}))
 	for range 2 {
-		w := serve(handler, newRequest("POST", "/v1/pay", "", "Idempotency-Key", "k"))
-		if w.Code != http.StatusBadGateway || w.Header().Get("Idempotent-Replayed") != "" {
-			t.Errorf("got %d %v", w.Code, w.Header())
+		wantProblem(t, postKeyed(handler, "k", ""), 400, "token-missing")
+	}
+	if charges != 1 {
+		t.Errorf("charged %d times", charges)
+	}
+}
+
+func TestAClonedItemDoesNotFreeItsEvent(t *testing.T) {
+	runs := 0
+	handler := newGuardRig(t).webhook("billing", func(_ http.ResponseWriter, r *http.Request) {
+		runs++
+		item := r.Clone(r.Context())
+		item.URL.Path = item.URL.Path[1:]
+		httpguard.NotApplied(item)
+	})
+	for range 2 {
+		serve(handler, webhookDelivery("e1", "{}"))
+	}
+	if runs != 1 {
+		t.Errorf("an event that was answered 200 ran %d times", runs)
+	}
+}
+
+func TestNotAppliedWorksUnderARewrittenPath(t *testing.T) {
+	for name, inner := range map[string]http.Handler{
+		"StripPrefix": http.StripPrefix("/v1", http.HandlerFunc(declining)),
+		"in place": http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			r.URL.Path = "/v2/pay"
+			declining(w, r)
+		}),
+	} {
+		handler := keyGuardInMemory(t, inner)
+		for range 2 {
+			w := serve(handler, newRequest("POST", "/v1/pay", "", "Idempotency-Key", "k"))
+			if w.Code != http.StatusBadGateway || w.Header().Get("Idempotent-Replayed") != "" {
+				t.Errorf("%s: got %d %v", name, w.Code, w.Header())
+			}
 		}
 	}
 }

@@ -111,7 +111,7 @@ func (h *webhookReceiver) handle(ctx context.Context, w http.ResponseWriter, r *
 			problemUnavailable.write(w)
 		}
 	}), recorder, r)
-	if run.notApplied.Load() || run.reroutedNotApplied.Load() || response.Status()/100 != 2 {
+	if run.notApplied.Load() || response.Status()/100 != 2 {
 		return idempotency.ErrNotApplied
 	}
 	return nil
