@@ -109,7 +109,7 @@ func (e *Engine) join() error {
 	defer cancel()
 	var err error
 	if e.policyFor == nil {
-		_, err = e.home.ledger.Terms(ctx, e.time.Now(), "", ledger.Window(e.window))
+		_, err = e.home.ledger.Terms(ctx, e.time.Now(), "", ledger.Window(e.window), 0)
 	} else {
 		_, err = e.home.ledger.ID(ctx)
 	}

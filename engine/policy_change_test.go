@@ -101,6 +101,36 @@ func TestAMovedNonceStaysSpentUnderANewTimestamp(t *testing.T) {
 	}
 }
 
+func TestAMoveGoesByTheRetentionThatNoncesWereKeptUnder(t *testing.T) {
+	const day = 24 * time.Hour
+	for _, fromHome := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			var tenants engine.TenantTable
+			from, to, first := newMemory(t), newMemory(t), engine.Policy{Retention: 3 * time.Hour}
+			if !fromHome {
+				first.Store = from
+			}
+			must(t, tenants.Set("bank", first))
+			e := newEngine(t, engine.WithStore(newMemory(t)), engine.WithTenants(tenants.Policy), engine.WithoutLocalCache())
+			expect(t, e, forTenant("bank", fresh(1)), nil)
+
+			first.Retention = 0
+			must(t, tenants.Set("bank", first))
+			time.Sleep(2 * time.Hour)
+			expect(t, e, forTenant("bank", fresh(2)), nil)
+			must(t, tenants.Set("bank", engine.Policy{Store: to}))
+			expect(t, e, forTenant("bank", fresh(3)), nil)
+			time.Sleep(59 * time.Minute)
+			expect(t, e, forTenant("bank", fresh(1)), engine.ErrReplay)
+
+			time.Sleep(3 * time.Hour)
+			must(t, from.Close())
+			must(t, tenants.Set("bank", engine.Policy{Store: to, Retention: 30 * day}))
+			expect(t, e, forTenant("bank", fresh(4)), nil)
+		})
+	}
+}
+
 func TestPreviousStoreCountsWithoutASharedHome(t *testing.T) {
 	from, to := newMemory(t), newMemory(t)
 	r := forTenant("bank", fresh(1))

@@ -60,7 +60,7 @@ func (e *Engine) findLegs(ctx context.Context, v *validation) (err error) {
 	if own == home {
 		book = e.home.ledger
 	}
-	if v.own.terms, err = book.Terms(ctx, now, v.Tenant, window); err != nil {
+	if v.own.terms, err = book.Terms(ctx, now, v.Tenant, window, v.policy.Retention); err != nil {
 		return err
 	}
 	var route ledger.Route
@@ -99,7 +99,8 @@ func (e *Engine) addOthers(ctx context.Context, v *validation, own ledger.StoreI
 		if other.backend == nil {
 			return errMoving
 		}
-		if other.terms, err = other.ledger.Terms(ctx, v.arrived.Wall, v.Tenant, ledger.Window(v.policy.Window)); err != nil {
+		// The tenant's own store answers for the retention of this nonce.
+		if other.terms, err = other.ledger.Terms(ctx, v.arrived.Wall, v.Tenant, ledger.Window(v.policy.Window), 0); err != nil {
 			return err
 		}
 		v.others = append(v.others, other)

@@ -18,7 +18,7 @@ func TestACopyIsKeptWhileAnyShardOfAClusterLives(t *testing.T) {
 	now := time.Now()
 	l := New(store, Config{Clock: func() time.Time { return now }, OnError: func(error) {}})
 	serves := func() bool {
-		_, err := l.Terms(t.Context(), now, "", Window{MaxAge: time.Minute})
+		_, err := l.Terms(t.Context(), now, "", Window{MaxAge: time.Minute}, 0)
 		return err == nil
 	}
 	servertest.Eventually(t, "the page is written", serves)

@@ -24,22 +24,25 @@ type Window struct {
 	MaxAge, MaxFuture time.Duration
 }
 
-// reach is a Window as it is stored.
+// reach is a Window as it is stored, with the retention of the nonces claimed under it.
 type reach struct {
 	MaxAge    millis `json:"max_age"`
 	MaxFuture millis `json:"max_future"`
+	Retention millis `json:"retention,omitempty"`
 }
 
-func (w Window) reach() reach { return reach{length(w.MaxAge), length(w.MaxFuture)} }
+func (w Window) reach(retention time.Duration) reach {
+	return reach{length(w.MaxAge), length(w.MaxFuture), length(retention)}
+}
 
 func (r reach) union(other reach) reach {
-	return reach{max(r.MaxAge, other.MaxAge), max(r.MaxFuture, other.MaxFuture)}
+	return reach{max(r.MaxAge, other.MaxAge), max(r.MaxFuture, other.MaxFuture), max(r.Retention, other.Retention)}
 }
 
 func (r reach) contains(other reach) bool { return r.union(other) == r }
 
 func (r reach) plausible() bool {
-	return r.MaxAge > 0 && r.MaxFuture >= 0 && reach{longestWindow, longestWindow}.contains(r)
+	return r.MaxAge > 0 && r.MaxFuture >= 0 && r.Retention >= 0 && reach{longestWindow, longestWindow, longestWindow}.contains(r)
 }
 
 // demand asks every engine to keep nonces for MaxAge. It binds for as long as
@@ -50,7 +53,7 @@ type demand struct {
 	// From is the latest stamp that an engine may have claimed unaware of it.
 	From millis `json:"from"`
 
-	// Until is when an engine that does not need it may remove it.
+	// Until, plus Retention, is when an engine that does not need it may remove it.
 	Until millis `json:"until"`
 }
 
@@ -158,7 +161,7 @@ func (p *page) dropIdleDemands(now millis) {
 		vouches := slices.ContainsFunc(all, func(wider demand) bool {
 			return wider.MaxAge > idle.MaxAge && wider.From > now-idle.MaxAge
 		})
-		return idle.Until < now && !vouches
+		return idle.Until+idle.Retention < now && !vouches
 	})
 }
 

@@ -84,9 +84,10 @@ func (l *Ledger) KnownID() StoreID {
 }
 
 // Terms declares that the caller is about to claim for tenant under window.
+// Retention is how long the tenant's nonces are kept, if the window needs less.
 // It seldom reads the store, and otherwise does not allocate.
-func (l *Ledger) Terms(ctx context.Context, now time.Time, tenant string, window Window) (Terms, error) {
-	at, want := instant(now), window.reach()
+func (l *Ledger) Terms(ctx context.Context, now time.Time, tenant string, window Window, retention time.Duration) (Terms, error) {
+	at, want := instant(now), window.reach(retention)
 	standing := func(p *page) (valid, due bool) {
 		d := p.demandFor(want)
 		return d != nil, d == nil || renewable(d.Until, at, demandLease)
@@ -99,23 +100,22 @@ func (l *Ledger) Terms(ctx context.Context, now time.Time, tenant string, window
 
 // Route declares, in the home store's ledger, that the caller serves tenant from
 // the store own, and says where else a request with this stamp must be claimed.
-// Retention is how long the tenant's nonces are kept, if the window needs less.
 func (l *Ledger) Route(ctx context.Context, now time.Time, tenant string, window Window, retention time.Duration, own StoreID, stamp time.Time) (Route, error) {
 	home, err := l.ID(ctx)
 	if err != nil {
 		return Route{}, err
 	}
-	at, want, digest := instant(now), window.reach(), tenantDigest(tenant)
+	at, want, digest := instant(now), window.reach(retention), tenantDigest(tenant)
+	retains := func(old *placement) bool {
+		// Under the default rule a nonce is spent for as long as it is kept, whatever its stamp.
+		return !l.config.PerTimestamp && at <= old.lastStamp()+max(old.MaxAge+length(l.config.Grace), old.Retention)
+	}
 	standing := func(p *page) (valid, due bool) { return p.standing(digest[:], own, home, want, at) }
 	p, err := l.page(ctx, tenant, at, standing, func(p *page, now millis) (bool, error) {
-		return p.place(digest[:], own, home, want, now, l.settled(now))
+		return p.place(digest[:], own, home, want, now, l.settled(now), retains)
 	})
 	if err != nil {
 		return Route{}, err
-	}
-	retains := func(old *placement) bool {
-		// Under the default rule a nonce is spent for as long as it is kept, whatever its stamp.
-		return !l.config.PerTimestamp && at <= old.lastStamp()+max(old.MaxAge+length(l.config.Grace), length(retention))
 	}
 	return p.route(digest[:], own, instant(stamp), retains), nil
 }

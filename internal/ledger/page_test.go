@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,6 +39,9 @@ func TestStoredFormatOpens(t *testing.T) {
 	}
 	if route := p.route([]byte(p.Placements[0].Tenant), "NEW", instant(born), func(*placement) bool { return false }); !slices.Equal(route.Others, []StoreID{"OLD"}) || route.Forgotten {
 		t.Errorf("the route is %+v", route)
+	}
+	if p.widest().Retention.duration() != time.Hour || p.Placements[0].Retention.duration() != 24*time.Hour {
+		t.Error("the sample's retentions are misread")
 	}
 	if number := pageNumber("bank"); number != 961 {
 		t.Errorf("the tenant has moved to page %d", number)
@@ -74,7 +78,7 @@ func TestALostPageIsRestoredWithItsHistory(t *testing.T) {
 		defer store.Close()
 		join := func() *Ledger { return New(store, Config{Clock: time.Now, OnError: func(err error) { t.Error(err) }}) }
 		terms := func(l *Ledger, maxAge time.Duration) Terms {
-			terms, err := l.Terms(t.Context(), time.Now(), "", Window{MaxAge: maxAge})
+			terms, err := l.Terms(t.Context(), time.Now(), "", Window{MaxAge: maxAge}, 0)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -100,4 +104,32 @@ func TestALostPageIsRestoredWithItsHistory(t *testing.T) {
 			t.Error("the wide engine still trusts what the narrow one claimed alone")
 		}
 	})
+}
+
+func TestAFullPageKeepsAPlacementUntilItsNoncesExpire(t *testing.T) {
+	store, err := memstore.New()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	now := time.Now()
+	l := New(store, Config{Clock: func() time.Time { return now }, OnError: func(err error) { t.Error(err) }})
+	others := func(tenant string, retention time.Duration, own StoreID) []StoreID {
+		route, err := l.Route(t.Context(), now, tenant, Window{MaxAge: time.Minute}, retention, own, now)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return route.Others
+	}
+	others("bank", 24*time.Hour, "OLD")
+	for i, neighbours := 0, 0; neighbours < 2*maxPlacements; i++ {
+		if tenant := strconv.Itoa(i); pageNumber(tenant) == pageNumber("bank") {
+			neighbours++
+			now = now.Add(time.Minute)
+			others(tenant, 0, "NEW")
+		}
+	}
+	if got := others("bank", 0, "NEW"); !slices.Equal(got, []StoreID{"OLD"}) {
+		t.Errorf("the other stores are %v", got)
+	}
 }

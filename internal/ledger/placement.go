@@ -18,7 +18,7 @@ const (
 	placementLease = millis(time.Minute / time.Millisecond)
 )
 
-var errTooManyPlacements = errors.New("too many active tenants have a store of their own; give them separate engines")
+var errTooManyPlacements = errors.New("too many tenants have a store of their own; give them separate engines")
 
 // StoreID identifies a store's data, whichever handle or process reaches it.
 type StoreID string
@@ -95,7 +95,7 @@ func (p *page) standing(tenant []byte, own, home StoreID, want reach, now millis
 }
 
 // place gives own a current lease on the tenant and seals its lapsed seniors.
-func (p *page) place(tenant []byte, own, home StoreID, want reach, now, settled millis) (changed bool, err error) {
+func (p *page) place(tenant []byte, own, home StoreID, want reach, now, settled millis, retains func(*placement) bool) (changed bool, err error) {
 	if _, due := p.standing(tenant, own, home, want, now); !due {
 		return false, nil
 	}
@@ -123,11 +123,11 @@ func (p *page) place(tenant []byte, own, home StoreID, want reach, now, settled 
 		p.Placements = append(p.Placements, placement{Tenant: name, Store: home, reach: p.widest(), Until: settled})
 	}
 	p.Placements = append(p.Placements, placement{Tenant: name, Store: own, reach: want, Until: now + placementLease})
-	return true, p.trimPlacements(now)
+	return true, p.trimPlacements(now, retains)
 }
 
 // trimPlacements makes room by raising the floor over stamps that are stale anyway.
-func (p *page) trimPlacements(now millis) error {
+func (p *page) trimPlacements(now millis, retains func(*placement) bool) error {
 	if len(p.Placements) <= maxPlacements {
 		return nil
 	}
@@ -136,7 +136,7 @@ func (p *page) trimPlacements(now millis) error {
 		widest = widest.union(pl.reach)
 	}
 	p.Placements = slices.DeleteFunc(p.Placements, func(pl placement) bool {
-		if pl.lastStamp() >= now-widest.MaxAge {
+		if pl.lastStamp() >= now-widest.MaxAge || retains(&pl) {
 			return false
 		}
 		p.Floor = max(p.Floor, pl.lastStamp())

@@ -38,7 +38,7 @@ func TestACopyOutlivesADeadShardButNotBeingCutOff(t *testing.T) {
 		expectAfter := func(wait time.Duration, serves bool) {
 			t.Helper()
 			time.Sleep(wait)
-			if _, err := l.Terms(t.Context(), time.Now(), "", Window{MaxAge: time.Minute}); (err == nil) != serves {
+			if _, err := l.Terms(t.Context(), time.Now(), "", Window{MaxAge: time.Minute}, 0); (err == nil) != serves {
 				t.Fatalf("got %v, want service: %v", err, serves)
 			}
 		}
