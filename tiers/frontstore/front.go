@@ -17,6 +17,9 @@ const (
 
 	// After a failure Redis is left alone, so that few claims wait for its timeout.
 	pauseAfterFailure = time.Second
+
+	// One hurried caller's wait says nothing of Redis. This many in a row are a failure.
+	maxHurried = 8
 )
 
 // front reads and writes notes. No failure of Redis gets past it.
@@ -28,6 +31,7 @@ type front struct {
 
 	underWay    *semaphore.Weighted
 	pausedUntil atomic.Int64 // in time since opened
+	hurried     atomic.Int64 // reads in a row that outlasted half of their deadline
 	failing     atomic.Bool
 	closed      atomic.Bool
 	closing     sync.Once
@@ -41,21 +45,27 @@ func newFront(redis *redisstore.Store, identity string, c config) *front {
 
 type readRecord func(context.Context, tiers.Key) (tiers.Record, bool, error)
 
-// lookUp returns how much longer SQL is sure to hold the key, or zero.
-func (f *front) lookUp(ctx context.Context, key tiers.Key, read readRecord) time.Duration {
+// lookUp returns how much longer SQL is sure to hold the key, or zero. It leaves SQL
+// half of the time that the call had when it began.
+func (f *front) lookUp(ctx context.Context, began time.Time, key tiers.Key, read readRecord) time.Duration {
 	if !f.usable() || ctx.Err() != nil {
 		return 0
 	}
 	patience := f.timeout
 	if deadline, ok := ctx.Deadline(); ok {
-		patience = min(patience, time.Until(deadline)/2) // the rest is SQL's
+		patience = min(patience, deadline.Sub(began)/2-time.Since(began))
+	}
+	if patience <= 0 {
+		return 0
 	}
 	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	record, found, err := read(brief, noteKey(f.identity, key))
-	// One hurried caller's wait says nothing of Redis.
-	hurried := patience < f.timeout && brief.Err() != nil
-	if ctx.Err() != nil || hurried || !f.succeeded(err) || !found {
+	if err == nil && f.hurried.Load() != 0 {
+		f.hurried.Store(0)
+	}
+	hurried := err != nil && patience < f.timeout && brief.Err() != nil
+	if ctx.Err() != nil || hurried && f.hurried.Add(1) < maxHurried || !f.succeeded(err) || !found {
 		return 0
 	}
 	left := vouchedFor(record, time.Now())

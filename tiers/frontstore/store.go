@@ -74,7 +74,7 @@ func identify(ctx context.Context, back *sqlstore.Store) (string, error) {
 // The note is written afterwards, in the background.
 func (s *Store) Claim(ctx context.Context, claim tiers.Claim) (tiers.Result, error) {
 	began := time.Now()
-	if known := s.known(ctx, claim); known.Outcome != 0 {
+	if known := s.known(ctx, began, claim); known.Outcome != 0 {
 		return known, nil
 	}
 	result, err := s.back.Claim(ctx, claim)
@@ -92,7 +92,7 @@ func (s *Store) ClaimBatch(ctx context.Context, claims []tiers.Claim) ([]tiers.R
 	lookUps.SetLimit(maxBatchLookUps)
 	for i, claim := range claims {
 		lookUps.Go(func() error {
-			results[i] = s.known(ctx, claim)
+			results[i] = s.known(ctx, began, claim)
 			return nil
 		})
 	}
@@ -114,9 +114,9 @@ func (s *Store) ClaimBatch(ctx context.Context, claims []tiers.Claim) ([]tiers.R
 }
 
 // known returns Taken if Redis has a note of the key, and otherwise zero.
-func (s *Store) known(ctx context.Context, claim tiers.Claim) tiers.Result {
+func (s *Store) known(ctx context.Context, began time.Time, claim tiers.Claim) tiers.Result {
 	if contract.CheckTTL(claim.TTL) == nil {
-		if left := s.front.lookUp(ctx, claim.Key, s.front.redis.Get); left > 0 {
+		if left := s.front.lookUp(ctx, began, claim.Key, s.front.redis.Get); left > 0 {
 			return tiers.Result{Outcome: tiers.Taken, TTL: left}
 		}
 	}
@@ -135,7 +135,7 @@ func (s *Store) learn(began time.Time, claim tiers.Claim, result tiers.Result) {
 // CachedClaim implements [tiers.ClaimCache] with Redis's client-side caching. It never
 // fails: while Redis does, it knows nothing.
 func (s *Store) CachedClaim(ctx context.Context, key tiers.Key) (time.Duration, error) {
-	return s.front.lookUp(ctx, key, s.front.redis.CachedRecord), nil
+	return s.front.lookUp(ctx, time.Now(), key, s.front.redis.CachedRecord), nil
 }
 
 // Create implements [tiers.Records] on SQL alone.

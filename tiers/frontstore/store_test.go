@@ -2,6 +2,7 @@ package frontstore_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strconv"
 	"testing"
@@ -88,15 +89,31 @@ func TestLosingRedisLosesNothing(t *testing.T) {
 	}
 }
 
-func TestAHungRedisLeavesSQLPartOfTheDeadline(t *testing.T) {
+func behindHungRedis(t *testing.T) *frontstore.Store {
 	server := servertest.Redis(t)
 	redis, err := redisstore.Open(t.Context(), server.URL(), redisstore.WithTimeout(time.Hour))
 	servertest.Own(t, redis, err)
 	store, err := frontstore.Open(t.Context(), redis, eachstore.SQLite(t).Store(t), frontstore.WithTimeout(time.Minute))
 	servertest.Own(t, store, err)
 	servertest.Require(t, server.Freeze())
-	defer server.Kill() // ends the calls that Close waits for
+	t.Cleanup(server.Kill) // ends the calls that Close waits for
+	return store
+}
 
+func TestAHungRedisIsLeftOutOfABatchAndLaterCalls(t *testing.T) {
+	store, claims := behindHungRedis(t), make([]tiers.Claim, 4096)
+	for i := range claims {
+		claims[i] = claim(i)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+	defer cancel()
+	if _, errs := store.ClaimBatch(ctx, claims); errors.Join(errs...) != nil || store.FrontStats().Errors == 0 {
+		t.Errorf("%+v; claims failed: %.200v", store.FrontStats(), errors.Join(errs...))
+	}
+}
+
+func TestAHungRedisLeavesSQLPartOfTheDeadline(t *testing.T) {
+	store := behindHungRedis(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 6*time.Second)
 	defer cancel()
 	if _, err := store.CachedClaim(ctx, claim(1).Key); err != nil {
