@@ -1,6 +1,9 @@
 package redisstore
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // maxDiscovered limits the sentinels that are asked besides those in the URL.
 const maxDiscovered = 16
@@ -43,13 +46,21 @@ func outranks(a, b opinion, held string) bool {
 // hasMajority counts only peers that agree in their own answers, and the held
 // group's size too: a restarted sentinel may know no peers, or think all are well.
 func hasMajority(said, held opinion, answers []opinion) bool {
-	votes := 1
+	byAddress := 1
+	// Behind mapped addresses, a group's members differ only in whom each leaves out: itself.
+	byPeers := map[string]bool{}
 	for _, other := range answers {
-		if other.primary == said.primary && slices.Contains(said.peers, other.sentinel) {
-			votes++
+		if other.primary != said.primary {
+			continue
+		}
+		if slices.Contains(said.peers, other.sentinel) {
+			byAddress++
+		}
+		if len(other.peers) == len(said.peers) {
+			byPeers[strings.Join(slices.Sorted(slices.Values(other.peers)), " ")] = true
 		}
 	}
-	return 2*votes > 1+max(len(said.peers), len(held.peers))
+	return 2*max(byAddress, len(byPeers)) > 1+max(len(said.peers), len(held.peers))
 }
 
 // acquaintances lists the sentinels worth asking: the named ones, those that
