@@ -2,6 +2,8 @@ package redisstore
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,6 +45,16 @@ func (s *Store) CachedRecord(ctx context.Context, key tiers.Key) (record tiers.R
 	}
 	record, err = answer.record()
 	return record, err == nil, err
+}
+
+// cachingDenied finds an ACL under which rueidis would cache replies that nothing invalidates.
+func (s *Store) cachingDenied(ctx context.Context) bool {
+	alive := slices.IndexFunc(s.partitions, func(p *partition) bool { return p.available() == nil })
+	ctx, cancel := context.WithTimeout(ctx, s.config.timeout)
+	defer cancel()
+	optIn := s.link.client.B().ClientCaching().Yes().Build().SetSlot(s.partitions[max(alive, 0)].keys.record)
+	refusal, refused := rueidis.IsRedisErr(s.link.client.Do(ctx, optIn).Error())
+	return refused && strings.HasPrefix(refusal.Error(), "NOPERM")
 }
 
 func (s *Store) canCache() bool { return s.link.caches && s.cacheMisses.Load() < maxCacheMisses }

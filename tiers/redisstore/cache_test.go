@@ -68,6 +68,7 @@ func TestServerWithoutTracking(t *testing.T) {
 	for name, args := range map[string][]string{
 		"no RESP3":  {"--rename-command", "HELLO", ""},
 		"no CLIENT": {"--rename-command", "CLIENT", ""},
+		"no opt-in": {"--user", "default", "on", "nopass", "~*", "+@all", "-client|caching"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -80,6 +81,11 @@ func TestServerWithoutTracking(t *testing.T) {
 			must(t, err)
 			if _, found, err := store.CachedRecord(t.Context(), claim.Key); !found {
 				t.Errorf("CachedRecord found nothing: %v", err)
+			}
+			_, err = store.CompareAndDelete(t.Context(), claim.Key, nil)
+			must(t, err)
+			if _, found, err := store.CachedRecord(t.Context(), claim.Key); found || err != nil {
+				t.Errorf("a deleted record was found: %v, %v", found, err)
 			}
 		})
 	}

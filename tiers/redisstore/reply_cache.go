@@ -98,7 +98,7 @@ func (c *replyCache) Update(key, _ string, message rueidis.RedisMessage) int64 {
 	defer s.mu.Unlock()
 	landed := s.flights[key]
 	if landed == nil {
-		return 0
+		return max(message.CachePXAT(), 0)
 	}
 	if expires := message.CachePXAT(); expires > 0 {
 		landed.expires = min(landed.expires, expires)

@@ -81,6 +81,7 @@ func Open(ctx context.Context, url string, options ...Option) (*Store, error) {
 		s.link.close()
 		return nil, err
 	}
+	s.link.caches = s.link.caches && !s.cachingDenied(ctx)
 
 	var running context.Context
 	running, s.stop = context.WithCancel(context.Background())
