@@ -20,14 +20,17 @@ func declining(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestAClonedItemDoesNotFreeItsBatch(t *testing.T) {
-	handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		item := r.Clone(r.Context())
-		item.URL.Path = "/item"
-		declining(httptest.NewRecorder(), item)
-		say(w, "one of two paid")
-	}))
-	postKeyed(handler, "k", "")
-	wantReplay(t, postKeyed(handler, "k", ""), "one of two paid")
+	// The second path could be the request's own, without a prefix.
+	for _, path := range []string{"/item", "pay"} {
+		handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			item := r.Clone(r.Context())
+			item.URL.Path = path
+			declining(httptest.NewRecorder(), item)
+			say(w, "one of two paid")
+		}))
+		postKeyed(handler, "k", "")
+		wantReplay(t, postKeyed(handler, "k", ""), "one of two paid")
+	}
 }
 
 func TestAGuardsRefusalOfOneItemDoesNotFreeItsBatch(t *testing.T) {

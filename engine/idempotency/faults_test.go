@@ -160,6 +160,28 @@ func TestRepairsAreBoundedAndReported(t *testing.T) {
 	})
 }
 
+func TestUnsavedResultsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := faulty.Wrap(newMemory(t))
+		keeper, err := idempotency.New(store)
+		wantError(t, err, nil)
+		store.Choose(func(method string) faulty.Fault {
+			if method == "Create" {
+				return faulty.None
+			}
+			return faulty.Refuse
+		})
+		for n := range 10_050 {
+			result, _, _ := attempt(t, keeper, idempotency.Request{Key: fmt.Sprint(n)}, "paid")
+			wantError(t, result.SaveErr, idempotency.ErrUnavailable)
+		}
+		if stats := keeper.Stats(); stats.RepairsPending != 10_000 || stats.RepairsDropped != 50 {
+			t.Errorf("got %+v", stats)
+		}
+		wantError(t, keeper.Close(), idempotency.ErrUnavailable)
+	})
+}
+
 func TestRefusedCallsLeaveRoomToSaveAResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := faulty.Wrap(newMemory(t))
