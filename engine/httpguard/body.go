@@ -62,9 +62,6 @@ func readBody(r *http.Request, limit int64) ([]byte, error) {
 	if r.Body == nil || r.Body == http.NoBody {
 		return nil, nil
 	}
-	if r.ContentLength > limit {
-		return nil, errBodyTooLarge
-	}
 	// Stacked middleware shares one copy.
 	if held, ok := r.Body.(*heldBody); ok && held.Len() == len(held.content) && int64(held.Len()) <= limit {
 		return held.content, nil

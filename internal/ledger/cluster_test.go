@@ -23,11 +23,10 @@ func TestACopyIsKeptWhileAnyShardOfAClusterLives(t *testing.T) {
 	}
 	servertest.Eventually(t, "the page is written", serves)
 
-	home := slices.IndexFunc(cluster.Shards, func(shard servers.Shard) bool {
-		reply, err := shard.Primary.Do(t.Context(), "KEYS", "onceward:{*}r*")
+	home := slices.IndexFunc([]int{0, 1, 2}, func(shard int) bool {
+		slots, err := cluster.Slots(t.Context(), shard, "onceward:{*}r*")
 		servertest.Require(t, err)
-		records, _ := reply.AsStrSlice()
-		return len(records) > 0
+		return len(slots) > 0
 	})
 	if home < 0 {
 		t.Fatal("no shard holds the page")

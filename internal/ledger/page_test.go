@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/onceward/onceward/internal/servers/servertest"
 	"github.com/onceward/onceward/tiers"
 	"github.com/onceward/onceward/tiers/memstore"
 )
@@ -22,6 +23,12 @@ func readSample(t testing.TB) []byte {
 		t.Fatal(err)
 	}
 	return bytes.TrimSpace(sample)
+}
+
+func newMemory(t *testing.T) *memstore.Store {
+	t.Helper()
+	store, err := memstore.New()
+	return servertest.Own(t, store, err)
 }
 
 func TestStoredFormatOpens(t *testing.T) {
@@ -71,11 +78,7 @@ func FuzzDecodePage(f *testing.F) {
 
 func TestALostPageIsRestoredWithItsHistory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, err := memstore.New()
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer store.Close()
+		store := newMemory(t)
 		join := func() *Ledger { return New(store, Config{Clock: time.Now, OnError: func(err error) { t.Error(err) }}) }
 		terms := func(l *Ledger, maxAge time.Duration) Terms {
 			terms, err := l.Terms(t.Context(), time.Now(), "", Window{MaxAge: maxAge}, 0)
@@ -107,11 +110,7 @@ func TestALostPageIsRestoredWithItsHistory(t *testing.T) {
 }
 
 func TestAFullPageKeepsAPlacementUntilItsNoncesExpire(t *testing.T) {
-	store, err := memstore.New()
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer store.Close()
+	store := newMemory(t)
 	now := time.Now()
 	l := New(store, Config{Clock: func() time.Time { return now }, OnError: func(err error) { t.Error(err) }})
 	others := func(tenant string, retention time.Duration, own StoreID) []StoreID {

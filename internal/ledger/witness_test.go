@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/onceward/onceward/tiers"
-	"github.com/onceward/onceward/tiers/memstore"
 )
 
 // sharded fails reads of one key, or of all.
@@ -27,11 +26,7 @@ func (s *sharded) Get(ctx context.Context, key tiers.Key) (tiers.Record, bool, e
 
 func TestACopyOutlivesADeadShardButNotBeingCutOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		memory, err := memstore.New()
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer memory.Close()
+		memory := newMemory(t)
 		store := &sharded{Records: memory, lone: newCell(0).key}
 		l := New(store, Config{Clock: time.Now, OnError: func(error) {}})
 		go l.Run(t.Context())

@@ -19,11 +19,11 @@ func Contended(err error) bool {
 		return false
 	}
 	switch sqlState(err) {
-	case "40001", "40P01", "55P03", "23505": // serialization, deadlock, lock timeout, duplicate
+	case "40001", "55P03", "23505": // serialization, lock timeout, duplicate
 		return true
 	}
-	// Lock timeout, deadlock, NOWAIT, duplicate, and changed since read.
-	return isMySQLError(err, "1205", "1213", "3572", "1062", "1020") ||
+	// Lock timeout, NOWAIT, duplicate, and changed since read.
+	return isMySQLError(err, "1205", "3572", "1062", "1020") || Deadlocked(err) ||
 		strings.Contains(err.Error(), "database is locked") ||
 		strings.Contains(err.Error(), "table is locked") ||
 		strings.Contains(err.Error(), "schema is locked")

@@ -64,8 +64,13 @@ func (f *front) lookUp(ctx context.Context, began time.Time, key tiers.Key, read
 	if err == nil && f.hurried.Load() != 0 {
 		f.hurried.Store(0)
 	}
-	hurried := err != nil && patience < f.timeout && brief.Err() != nil
-	if ctx.Err() != nil || hurried && f.hurried.Add(1) < maxHurried || !f.succeeded(err) || !found {
+	if ctx.Err() != nil {
+		return 0
+	}
+	if hurried := err != nil && patience < f.timeout && brief.Err() != nil; hurried && f.hurried.Add(1) < maxHurried {
+		return 0
+	}
+	if !f.succeeded(err) || !found {
 		return 0
 	}
 	left := vouchedFor(record, time.Now())

@@ -100,7 +100,7 @@ func behindHungRedis(t *testing.T) *frontstore.Store {
 	return store
 }
 
-func TestAHungRedisIsLeftOutOfABatchAndLaterCalls(t *testing.T) {
+func TestAHungRedisIsLeftOutOfABatch(t *testing.T) {
 	store, claims := behindHungRedis(t), make([]tiers.Claim, 4096)
 	for i := range claims {
 		claims[i] = claim(i)

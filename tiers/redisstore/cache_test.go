@@ -19,8 +19,7 @@ func TestCachedReadsNeedNoServer(t *testing.T) {
 	server := servertest.Redis(t)
 	store, claim := open(t, server.URL()), fresh()
 	expect(t, store, claim, tiers.Won)
-	_, _, err := store.Create(t.Context(), claim.Key, []byte("kept"), time.Hour)
-	must(t, err)
+	createRecord(t, store, claim.Key, []byte("kept"), time.Hour)
 	for range 2 {
 		if left, err := store.CachedClaim(t.Context(), claim.Key); err != nil || left < 50*time.Minute || left > time.Hour {
 			t.Fatalf("CachedClaim: got %v, %v", left, err)
@@ -41,8 +40,7 @@ func TestCacheFollowsWrites(t *testing.T) {
 			servertest.Replica(t, servers.DefaultRedis, server)
 			writer, reader, key := open(t, server.URL(), redisstore.WithReplicaAcks(acks)), open(t, server.URL()), newKey()
 			value := []byte("0")
-			_, _, err := writer.Create(t.Context(), key, value, time.Hour)
-			must(t, err)
+			createRecord(t, writer, key, value, time.Hour)
 			for i := range 300 {
 				if own, _, err := writer.CachedRecord(t.Context(), key); err != nil || !bytes.Equal(own.Value, value) {
 					t.Fatalf("the writer read %q after writing %q: %v", own.Value, value, err)
@@ -54,7 +52,7 @@ func TestCacheFollowsWrites(t *testing.T) {
 				must(t, err)
 				value = next
 			}
-			_, err = writer.CompareAndDelete(t.Context(), key, value)
+			_, err := writer.CompareAndDelete(t.Context(), key, value)
 			must(t, err)
 			servertest.Eventually(t, "the other store forgets", func() bool {
 				_, found, err := reader.CachedRecord(t.Context(), key)
@@ -77,8 +75,7 @@ func TestServerWithoutTracking(t *testing.T) {
 			expect(t, store, claim, tiers.Taken)
 			_, err := store.CachedClaim(t.Context(), claim.Key)
 			must(t, err)
-			_, _, err = store.Create(t.Context(), claim.Key, nil, time.Hour)
-			must(t, err)
+			createRecord(t, store, claim.Key, nil, time.Hour)
 			if _, found, err := store.CachedRecord(t.Context(), claim.Key); !found {
 				t.Errorf("CachedRecord found nothing: %v", err)
 			}

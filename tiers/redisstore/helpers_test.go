@@ -144,3 +144,9 @@ func (l *logBuffer) clear() {
 func (l *logBuffer) option() redisstore.Option {
 	return redisstore.WithLogger(slog.New(slog.NewTextHandler(l, nil)))
 }
+
+func createRecord(t *testing.T, store *redisstore.Store, key tiers.Key, value []byte, ttl time.Duration) {
+	t.Helper()
+	_, _, err := store.Create(t.Context(), key, value, ttl)
+	must(t, err)
+}

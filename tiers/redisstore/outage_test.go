@@ -177,9 +177,8 @@ func TestADemotedPrimaryServesNoRecords(t *testing.T) {
 	server, gone := servertest.Redis(t), servertest.Redis(t)
 	var log logBuffer
 	store, key := open(t, server.URL(), log.option()), newKey()
-	_, _, err := store.Create(t.Context(), key, []byte("soon stale"), time.Hour)
-	must(t, err)
-	_, _, err = store.CachedRecord(t.Context(), key)
+	createRecord(t, store, key, []byte("soon stale"), time.Hour)
+	_, _, err := store.CachedRecord(t.Context(), key)
 	must(t, err)
 
 	must(t, gone.Freeze())

@@ -25,12 +25,6 @@ func cacheMisses(t *testing.T, server *servers.Redis) (misses int) {
 	return misses
 }
 
-func createRecord(t *testing.T, store *redisstore.Store, key tiers.Key, value []byte, ttl time.Duration) {
-	t.Helper()
-	_, _, err := store.Create(t.Context(), key, value, ttl)
-	must(t, err)
-}
-
 func TestTheCacheKeepsToItsLimit(t *testing.T) {
 	t.Parallel()
 	const records, size, room = 100, 1600, 10
