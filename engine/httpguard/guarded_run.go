@@ -69,10 +69,10 @@ func guardedRunOf(r *http.Request) *guardedRun {
 // handler returns, and only when sure. After a timeout, nobody is. Outside those three
 // it does nothing.
 //
-// A handler that dispatches clones of its request should clear their RequestURI, so that
-// they cannot speak for the whole. If r's path has lost a prefix or been rewritten in
-// place, the call counts unless the response is 2xx. On a copy with any other path it
-// does nothing.
+// A handler that dispatches clones of its request should give each a RequestURI of its
+// own and remove its Idempotency-Key, so that none speaks for the whole. If r's path has
+// lost a prefix or been rewritten in place, the call counts unless the response is 2xx.
+// On a copy with any other path it does nothing.
 func NotApplied(r *http.Request) {
 	if r == nil {
 		return

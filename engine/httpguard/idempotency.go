@@ -153,7 +153,7 @@ func (h *idempotentHandler) record(ctx context.Context, w http.ResponseWriter, r
 	switch {
 	case run.freed(h.config, response):
 		return nil, idempotency.ErrNotApplied
-	case !complete || body != nil && body.brokeOff.Load():
+	case !complete || body != nil && body.brokeOff(ctx):
 		return nil, errResponseCutShort
 	case response.Kind == recording.TooLarge:
 		h.logger.WarnContext(ctx, "httpguard: a response is too large to replay; see WithMaxResponseBytes",

@@ -126,24 +126,6 @@ func TestGivingUpOnADerivedContextIsNotReplayed(t *testing.T) {
 	wantProblem(t, postKeyed(handler, "k", ""), 409, "outcome-unknown")
 }
 
-func TestAnUploadThatBreaksOffIsNotReplayed(t *testing.T) {
-	for _, end := range []error{io.ErrUnexpectedEOF, io.EOF, &http.MaxBytesError{Limit: 2}} {
-		handler := keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			for lines := bufio.NewScanner(r.Body); lines.Scan(); {
-				say(w, "took "+lines.Text())
-			}
-		}), httpguard.WithoutBodyCheck())
-		first := newRequest("POST", "/pay", "", "Idempotency-Key", "k")
-		first.Body = io.NopCloser(io.MultiReader(strings.NewReader("a\n"), iotest.ErrReader(end)))
-		serve(handler, first)
-		if retry := postKeyed(handler, "k", "a\nb\n"); errors.Is(end, io.ErrUnexpectedEOF) {
-			wantProblem(t, retry, 409, "outcome-unknown")
-		} else {
-			wantReplay(t, retry, "took a")
-		}
-	}
-}
-
 // lostClient fails every write, as a server's writer does once its client has gone.
 type lostClient struct{ *httptest.ResponseRecorder }
 

@@ -50,6 +50,28 @@ func TestAGuardsRefusalOfOneItemDoesNotFreeItsBatch(t *testing.T) {
 	}
 }
 
+func TestAnItemWithItsOwnRequestURIAndNoKeyStandsAlone(t *testing.T) {
+	for _, batchURI := range []string{"/batch/orders", ""} {
+		mux, charges := http.NewServeMux(), 0
+		app := keyGuardInMemory(t, mux)
+		mux.HandleFunc("/orders", declining)
+		mux.HandleFunc("/batch/orders", func(w http.ResponseWriter, r *http.Request) {
+			charges++
+			item := r.Clone(r.Context())
+			item.URL.Path, item.RequestURI = "/orders", "/orders"
+			item.Header.Del("Idempotency-Key")
+			app.ServeHTTP(w, item)
+		})
+		for range 2 {
+			batch := newRequest("POST", "/batch/orders", "", "Idempotency-Key", "k")
+			batch.RequestURI = batchURI
+			if status := serve(app, batch).Code; status != http.StatusBadGateway || charges != 1 {
+				t.Errorf("RequestURI %q: status %d after %d charges", batchURI, status, charges)
+			}
+		}
+	}
+}
+
 func TestAClonedItemDoesNotFreeItsEvent(t *testing.T) {
 	runs := 0
 	handler := newGuardRig(t).webhook("billing", func(_ http.ResponseWriter, r *http.Request) {

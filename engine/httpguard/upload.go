@@ -1,6 +1,7 @@
 package httpguard
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -11,14 +12,17 @@ import (
 // response may cover only a part of the request, and so cannot answer a retry.
 type upload struct {
 	io.ReadCloser
-	brokeOff atomic.Bool
+	declared int64
+
+	taken                 atomic.Int64
+	ended, failed, closed atomic.Bool
 }
 
 // feeding returns next with its request's body read through u.
 func (u *upload) feeding(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Body != nil && r.Body != http.NoBody {
-			u.ReadCloser, r.Body = r.Body, u
+			u.ReadCloser, u.declared, r.Body = r.Body, r.ContentLength, u
 		}
 		next.ServeHTTP(w, r)
 	})
@@ -26,11 +30,27 @@ func (u *upload) feeding(next http.Handler) http.Handler {
 
 func (u *upload) Read(p []byte) (int, error) {
 	n, err := u.ReadCloser.Read(p)
-	// These two would end a retry's body in the same place.
+	u.taken.Add(int64(n))
+	// A limit would end a retry's body in the same place.
 	_, overLimit := errors.AsType[*http.MaxBytesError](err)
-	closed := errors.Is(err, http.ErrBodyReadAfterClose)
-	if err != nil && err != io.EOF && !overLimit && !closed {
-		u.brokeOff.Store(true)
+	switch {
+	case err == io.EOF || overLimit:
+		u.ended.Store(true)
+	case err != nil && !u.closed.Load():
+		u.failed.Store(true)
 	}
 	return n, err
+}
+
+func (u *upload) Close() error {
+	u.closed.Store(true)
+	return u.ReadCloser.Close()
+}
+
+// brokeOff also counts a body left half read when ctx ended: on HTTP/2 a handler
+// can learn from its context that the client has gone, and never make the read that fails.
+func (u *upload) brokeOff(ctx context.Context) bool {
+	taken := u.taken.Load()
+	halfRead := taken > 0 && taken != u.declared && !u.ended.Load()
+	return u.failed.Load() || halfRead && ctx.Err() != nil
 }
