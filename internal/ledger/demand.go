@@ -123,6 +123,9 @@ func (p *page) require(want reach, now, settled millis) bool {
 }
 
 func (p *page) addDemand(want reach, unaware millis) *demand {
+	if len(p.Demands) == maxDemands {
+		p.joinTwinDemands()
+	}
 	if len(p.Demands) < maxDemands {
 		p.Demands = append(p.Demands, demand{reach: want, From: p.keptFrom(want.MaxAge, unaware)})
 		return &p.Demands[len(p.Demands)-1]
@@ -137,6 +140,20 @@ func (p *page) addDemand(want reach, unaware millis) *demand {
 	widest.From = p.keptFrom(want.MaxAge, unaware)
 	widest.reach = want
 	return widest
+}
+
+// joinTwinDemands makes room by joining two demands that differ only in retention.
+// Unlike widening a demand, that fences nobody.
+func (p *page) joinTwinDemands() {
+	for i, twin := range p.Demands {
+		for j := range i {
+			if d := &p.Demands[j]; d.MaxAge == twin.MaxAge && d.MaxFuture == twin.MaxFuture {
+				*d = demand{d.union(twin.reach), min(d.From, twin.From), max(d.Until, twin.Until)}
+				p.Demands = slices.Delete(p.Demands, i, i+1)
+				return
+			}
+		}
+	}
 }
 
 // keptFrom returns the stamp after which every claim is kept for maxAge.
