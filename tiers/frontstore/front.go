@@ -18,7 +18,7 @@ const (
 	// After a failure Redis is left alone, so that few claims wait for its timeout.
 	pauseAfterFailure = time.Second
 
-	// One hurried caller's wait says nothing of Redis. This many in a row are a failure.
+	// One hurried read says nothing of Redis. This many in a row are a failure.
 	maxHurried = 8
 )
 
