@@ -33,10 +33,12 @@ func (u *upload) Read(p []byte) (int, error) {
 	u.taken.Add(int64(n))
 	// A limit would end a retry's body in the same place.
 	_, overLimit := errors.AsType[*http.MaxBytesError](err)
+	// HTTP/1.1 also closes a body by itself, and HTTP/2 has no error to match.
+	closed := u.closed.Load() || errors.Is(err, http.ErrBodyReadAfterClose)
 	switch {
 	case err == io.EOF || overLimit:
 		u.ended.Store(true)
-	case err != nil && !u.closed.Load():
+	case err != nil && !closed:
 		u.failed.Store(true)
 	}
 	return n, err

@@ -77,3 +77,20 @@ func TestReadingAClosedUploadIsNoBreak(t *testing.T) {
 		wantReplay(t, server.settled(t, "order"), "paid")
 	})
 }
+
+// HTTP/1.1 closes an unread body by itself when the response begins.
+func TestReadingAnUploadAfterAFlushIsNoBreak(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, start func(http.Handler) protocolServer) {
+		server := start(keyGuardInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			say(w, "paid")
+			if err := http.NewResponseController(w).Flush(); err != nil {
+				t.Error(err)
+			}
+			if _, err := io.ReadAll(r.Body); r.ProtoMajor == 1 && !errors.Is(err, http.ErrBodyReadAfterClose) {
+				t.Errorf("the server left the body open: %v", err)
+			}
+		}), httpguard.WithoutBodyCheck()))
+		wantRun(t, server.fetch(t, server.request(t, strings.NewReader("order"))), "paid")
+		wantReplay(t, server.settled(t, "order"), "paid")
+	})
+}
